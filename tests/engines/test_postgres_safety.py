@@ -17,10 +17,12 @@ SIDE_EFFECTS = [
     "CREATE SCHEMA extra",
     "DROP FUNCTION helper",
     "COMMENT ON TABLE orders IS 'x'",
+    "GRANT SELECT ON orders TO PUBLIC",
+    "GRANT SELECT (id) ON orders TO PUBLIC",
 ]
-ONLY_STOPPED_IN_READS = ["PERFORM nextval('ids')", "GRANT SELECT ON orders TO PUBLIC"]
+ADVANCING = "PERFORM nextval('ids')"
 STATE = """
-SELECT array(SELECT id FROM orders),
+SELECT array(SELECT id FROM orders), has_any_column_privilege('public', 'orders', 'SELECT'),
   to_regclass('extra'), to_regnamespace('extra'), to_regproc('helper'), ids.* FROM ids"""
 
 
@@ -36,7 +38,7 @@ def scratch_table(engine, sql="SELECT 1 AS id"):
 
 @pytest.mark.parametrize("pinned", [False, True])
 def test_a_function_cannot_write_for_a_statement(postgres, pinned):
-    effects = SIDE_EFFECTS + ONLY_STOPPED_IN_READS
+    effects = [*SIDE_EFFECTS, ADVANCING]
     postgres.sql(f"{ORDERS}; CREATE SEQUENCE ids; CREATE FUNCTION helper() RETURNS int RETURN 1")
     for number, effect in enumerate(effects):
         body = f"BEGIN {effect}; RETURN 1; END"
@@ -45,18 +47,35 @@ def test_a_function_cannot_write_for_a_statement(postgres, pinned):
     with postgres.connect(keep=True) as engine:
         if pinned:
             engine.pin()
+        table = scratch_table(engine)
         for number, effect in enumerate(effects):
             if "EXCEPTION" not in effect:
                 with pytest.raises(RefusedError):
                     engine.query(f"SELECT f{number}()")
+                with pytest.raises(RefusedError, match="read-only"):
+                    scratch_table(engine, f"SELECT f{number}()")
             if effect in SIDE_EFFECTS:
                 with pytest.raises(RefusedError, match="outside scratch"):
-                    scratch_table(engine, f"SELECT f{number}()")
+                    engine.query(f"INSERT INTO {table} SELECT f{number}()")
         assert engine.kind(scratch_table(engine, "SELECT helper() FROM orders")) == "table"
-        assert postgres.sql(STATE) == before
         with pytest.raises(RefusedError, match="ids outside scratch"):
-            scratch_table(engine, f"SELECT f{len(SIDE_EFFECTS)}()")
-    assert postgres.sql(STATE)[0][:4] == before[0][:4]
+            engine.query(f"INSERT INTO {table} SELECT f{len(SIDE_EFFECTS)}()")
+    assert postgres.sql(STATE) == [(*before[0][:5], 1, 32, True)]
+
+
+def test_a_model_cannot_advance_a_sequence(postgres, folder):
+    postgres.sql("CREATE SEQUENCE ids; CREATE FUNCTION id() RETURNS int8 RETURN nextval('ids')")
+    columns = "columns: [{name: n, data_type: bigint}]"
+    files = {
+        "dbt_project.yml": "{name: shop, models: {+materialized: table}}",
+        "hydrotest.yml": f"environments: {{prod: {{url: '{postgres.url}'}}}}",
+        "models/plain.sql": "select id() as n",
+        "models/bound.sql": "{{ config(contract={'enforced': true}) }} select (select id()) as n",
+        "models/p.yml": f"models: [{{name: bound, {columns}}}]",
+    }
+    errors = folder.write(files).run("build").find(layer="build", status="errored")
+    assert ["cannot execute nextval()" in error["message"] for error in errors] == [True, True]
+    assert postgres.sql("SELECT is_called FROM ids") == [(False,)]
 
 
 def test_a_view_or_a_trigger_cannot_write_for_a_statement(postgres):

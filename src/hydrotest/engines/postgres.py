@@ -12,9 +12,10 @@ from psycopg import pq
 
 from hydrotest.engines.base import Engine
 from hydrotest.engines.postgres_connections import Connection, Pool, cancel, same_database
-from hydrotest.engines.postgres_errors import failure, translated
+from hydrotest.engines.postgres_errors import succeeded, translated
 from hydrotest.engines.postgres_locks import Watch
 from hydrotest.engines.postgres_scratch import create_schema, drop_schemas, sweep
+from hydrotest.engines.postgres_sealing import sealed
 from hydrotest.engines.postgres_spelling import PostgresSpelling
 from hydrotest.engines.scratch import Scratch, unique_name
 from hydrotest.errors import UsageError
@@ -183,7 +184,7 @@ class Postgres(Engine):
             yield
 
     @contextmanager
-    def _statement(self, *, writes: bool) -> Iterator[Connection]:
+    def _statement(self, *, writes: bool, sql: str = "") -> Iterator[Connection]:
         """A read is read-only and is rolled back. A write stands only if it stayed in scratch."""
         if opened := self._own_transaction() or self._pinned:
             with opened.turn, self._our_errors():
@@ -191,11 +192,14 @@ class Postgres(Engine):
                     self._release_locks(opened)
                 with (
                     opened.savepoint(writes=writes),
-                    opened.watch.over(self.scratch, writes=writes),
+                    opened.watch.over(self.scratch, sql, writes=writes),
                 ):
                     yield opened.connection
         elif writes:
-            with self._new_transaction() as opened, opened.watch.over(self.scratch, writes=True):
+            with (
+                self._new_transaction() as opened,
+                opened.watch.over(self.scratch, sql, writes=True),
+            ):
                 yield opened.connection
         else:
             with (
@@ -217,10 +221,10 @@ class Postgres(Engine):
             raise translated(error, self.environment.name) from None
 
     def _query(self, sql: str, *, writes: bool) -> Rows:
-        with self._statement(writes=writes) as connection:
+        with self._statement(writes=writes, sql=sql) as connection:
             if ";" in sql:  # The guard has counted the statements. The server prepares only one.
                 self._bind(connection, sql)
-            cursor = connection.execute(sql)
+            cursor = connection.execute(sealed(connection, sql, self.scratch.prefix) or sql)
             if cursor.pgresult is None or cursor.description is None:
                 counted = Rows((Column("Count", "bigint"),), [(cursor.rowcount,)])
                 return counted if cursor.rowcount >= 0 else Rows((), [])
@@ -234,8 +238,8 @@ class Postgres(Engine):
             return self._bind(connection, sql)
 
     def _bind(self, connection: Connection, sql: str) -> tuple[Column, ...]:
-        _succeeded(connection.pgconn.prepare(b"", sql.encode()))
-        return self._columns(connection, _succeeded(connection.pgconn.describe_prepared(b"")))
+        succeeded(connection.pgconn.prepare(b"", sql.encode()))
+        return self._columns(connection, succeeded(connection.pgconn.describe_prepared(b"")))
 
     def _columns(self, connection: Connection, result: pq.abc.PGresult) -> tuple[Column, ...]:
         types = [(result.ftype(index), result.fmod(index)) for index in range(result.nfields)]
@@ -297,9 +301,3 @@ def _export_snapshot(connection: Connection) -> str:
     connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
     [(snapshot,)] = connection.execute("SELECT pg_export_snapshot()")
     return str(snapshot)
-
-
-def _succeeded(result: pq.abc.PGresult) -> pq.abc.PGresult:
-    if result.status == pq.ExecStatus.FATAL_ERROR:
-        raise failure(result)
-    return result

@@ -34,6 +34,12 @@ def failure(result: pq.abc.PGresult) -> psycopg.Error:
     return psycopg.OperationalError(result.get_error_message())
 
 
+def succeeded(result: pq.abc.PGresult) -> pq.abc.PGresult:
+    if result.status == pq.ExecStatus.FATAL_ERROR:
+        raise failure(result)
+    return result
+
+
 def translated(error: psycopg.Error, environment: str) -> HydrotestError:
     state, words = error.sqlstate or "", server_words(error)
     place = f'environment "{environment}"'
@@ -49,7 +55,10 @@ def translated(error: psycopg.Error, environment: str) -> HydrotestError:
         hint = "Let the other session finish, or raise lock_timeout in the connection's `options`."
         return UsageError(f"another session holds a lock in {place}: {words}", hint=hint)
     if state == _READ_ONLY:
-        return RefusedError(f"hydrotest did not run this statement: {words}")
+        return RefusedError(
+            f"hydrotest did not run this statement: {words}",
+            hint="A function that a query calls may not write." if error.diag.context else None,
+        )
     return _sql_error(error, state)
 
 

@@ -3,6 +3,7 @@
 The guard reads a statement's text, and cannot see into functions, views and triggers.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -40,10 +41,14 @@ _CATALOG_CHANGES = """
 SELECT id::text, pg_stat_get_xact_tuples_inserted(id) + pg_stat_get_xact_tuples_updated(id)
   + pg_stat_get_xact_tuples_deleted(id)
 FROM unnest('{pg_namespace, pg_proc, pg_enum, pg_extension, pg_authid, pg_auth_members, pg_database,
-  pg_db_role_setting, pg_default_acl, pg_largeobject_metadata}'::regclass[]) AS id
+  pg_db_role_setting, pg_default_acl, pg_largeobject_metadata}'::regclass[] || %s::regclass[]) AS id
 UNION ALL
 SELECT id::regclass::text, pg_stat_get_xact_blocks_fetched(id)
 FROM unnest(%s::oid[]) AS id"""
+
+# A GRANT on a table takes no lock. It changes these, which a statement about rows has no cause to.
+_GRANTS = "{pg_class, pg_attribute}"
+_ABOUT_ROWS = re.compile(r"\s*(?:INSERT|UPDATE|DELETE|MERGE)\b", re.IGNORECASE)
 
 # A sequence's lock outlasts the statement that was rolled back, so from then on its use is counted.
 _LOCKED_SEQUENCES = """
@@ -68,21 +73,22 @@ class Watch:
         self.is_crowded = False
 
     @contextmanager
-    def over(self, scratch: Scratch, *, writes: bool) -> Iterator[None]:
+    def over(self, scratch: Scratch, sql: str, *, writes: bool) -> Iterator[None]:
         """Raise if the block wrote outside scratch, or read a table that the snapshot lacks."""
         if self._last_failed:
             self._sequences = [id for (id,) in self._connection.execute(_LOCKED_SEQUENCES)]
             self._own += "".join(f",{id}" for id in self._sequences)
-        before = self._catalog_changes() if writes else set()
+        before = self._catalog_changes(sql) if writes else set()
         self._last_failed = True
         yield
         self._check_locks(scratch.schemas)
         self._last_failed = False
-        if writes and (changed := self._catalog_changes() - before):
+        if writes and (changed := self._catalog_changes(sql) - before):
             raise _refusal(min(changed)[0])
 
-    def _catalog_changes(self) -> set[tuple[str, int]]:
-        return set(self._connection.execute(_CATALOG_CHANGES, (self._sequences,)))
+    def _catalog_changes(self, sql: str) -> set[tuple[str, int]]:
+        more = _GRANTS if _ABOUT_ROWS.match(sql) else "{}"
+        return set(self._connection.execute(_CATALOG_CHANGES, (more, self._sequences)))
 
     def _check_locks(self, scratch: list[str]) -> None:
         [(ids, writes, self.is_crowded)] = self._connection.execute(_LOCKS, (f"{{{self._own}}}",))
