@@ -35,7 +35,7 @@ def test_wrong_values_and_the_columns_that_config_names(folder):
               - name: more
                 config: {contract: {enforced: true}}
                 columns: [{name: id, data_type: int}]
-            exposures: [{name: board, depends_on: ["ref('mor')"]}]
+            exposures: [{name: board, type: ml, owner: {name: finance}, depends_on: ["ref('mor')"]}]
         """,
         }
     )
@@ -147,4 +147,41 @@ def test_what_stops_dbt_from_parsing_fails(folder):
         ("models/e f.sql", "dbt takes no spaces in a name"),
         ("models/b.sql", 'there is no group "onw"'),
         ("models/b.sql", "b cannot refer to a, which is private to its group"),
+    }
+
+
+def test_descriptions_exposures_and_versions_that_dbt_refuses_fail(folder):
+    def version(limits, docs, description, exposure):
+        return {
+            "dbt_project.yml": f"name: shop\nrequire-dbt-version: {limits}",
+            "models/m.sql": ROW,
+            "models/d.md": "{% docs a %}{% raw %}{{ ref('m') }}{% endraw %}{% enddocs %}\n" + docs,
+            "models/p.yml": f"""
+                models: [{{name: m, description: "{description}"}}]
+                sources: [{{name: s, description: "{{{{ doc('b') }}}}", tables: [{{name: t}}]}}]
+                macros: [{{name: removed, description: "{{{{ doc('removed') }}}}"}}]
+                exposures: [{{name: e, {exposure}}}]
+            """,
+        }
+
+    sound = (
+        "{% docs b %}{{ name }}{% enddocs %}",
+        "{{ doc('shop', 'a') | upper }} {{ env_var('UNSET') }}",
+        "type: ml, owner: {name: finance}",
+    )
+    assert not folder.write(version("1.8.2", *sound)).run("validate").find(name="dbt_project.yml")
+    outcome = folder.write(version("'>=9.0.0'", *sound)).run("validate")
+    assert (outcome.code, outcome.one(name="dbt_project.yml")["status"]) == (0, "warned")
+    docs = "{% docs c %}{{ ref('m') }}{% enddocs %}\n{% docs d %}"
+    folder.write(version("['>=1.9.0', '<1.9.0', '>1.5']", docs, "{{ doc('a') }", "owner: finance"))
+    failed = folder.run("validate").find(status="failed")
+    assert {(r["file"], r["line"], r["message"]) for r in failed} == {
+        ("dbt_project.yml", 2, "require-dbt-version: no dbt is both >=1.9.0 and <1.9.0"),
+        ("dbt_project.yml", 2, 'require-dbt-version: ">1.5" is no version'),
+        ("models/d.md", 2, "in a docs block: 'ref' is undefined"),
+        ("models/d.md", 3, "this docs block is not closed"),
+        ("models/p.yml", 1, "invalid Jinja: unexpected '}'"),
+        ("models/p.yml", 2, 'there is no docs block called "b"'),
+        ("models/p.yml", 4, 'the exposure "e" needs a type'),
+        ("models/p.yml", 4, 'the exposure "e" needs an owner'),
     }

@@ -13,8 +13,8 @@ from hydrotest.readers.files import line_of, parse_yaml
 from hydrotest.readers.templates import has_jinja
 
 _READ = "models seeds snapshots sources unit_tests data_tests exposures groups".split()
-_LISTED = "metrics semantic_models saved_queries".split()
-_UNREAD = "version macros analyses anchors functions".split()
+_LISTED = "metrics semantic_models saved_queries macros analyses".split()
+_UNREAD = "version anchors functions".split()
 _RENDERED_LATER = HOOK_KEYS | {"description", "tests", "data_tests", "loaded_at_query", "filter"}
 _KEYS = """name description config meta tags columns tests data_tests constraints data_type quote
 docs access group versions latest_version deprecation_date tables freshness identifier""".split()
@@ -36,6 +36,12 @@ class Entry(NamedTuple):
     @property
     def line(self) -> int | None:
         return line_of(self.values, "name")
+
+    @property
+    def is_switched_off(self) -> bool:
+        """Or it may be, by Jinja that is not rendered."""
+        config = self.values.get("config")
+        return isinstance(config, dict) and config.get("enabled", True) is not True
 
 
 class Properties:

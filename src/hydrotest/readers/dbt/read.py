@@ -26,6 +26,7 @@ from hydrotest.readers.dbt.rendering import DbtTemplate, reach
 from hydrotest.readers.dbt.sources import freshness_checks, read_sources
 from hydrotest.readers.dbt.tables import read_tables
 from hydrotest.readers.dbt.unit_tests import read_unit_tests
+from hydrotest.readers.dbt.versions import check_versions
 from hydrotest.readers.files import line_of, read_yaml
 from hydrotest.readers.options import ReadOptions
 from hydrotest.readers.sandbox import Lacking
@@ -151,7 +152,9 @@ def _read(root: Path, options: ReadOptions, stand_in: StandIn | None) -> Project
     check_configs(manifest)
     contracts = read_contracts(manifest)
     models, sources = read_tables(manifest)
+    exposures = read_exposures(manifest, properties)
     if manifest.is_run_by_dbt:
+        check_versions(manifest)
         manifest.problems += refusals(manifest, properties)
     manifest.warnings += manifest.macros.unused_overrides(manifest.root.name)
     profile = manifest.profile
@@ -170,7 +173,7 @@ def _read(root: Path, options: ReadOptions, stand_in: StandIn | None) -> Project
         start_hooks=_run_hooks(manifest, "on-run-start"),
         end_hooks=_run_hooks(manifest, "on-run-end"),
         selectors=_selectors(manifest),
-        exposures=read_exposures(manifest, properties),
+        exposures=exposures,
         packages=versions,
         varies=_varies(manifest, properties),
         problems=(*manifest.macros.problems, *manifest.problems),

@@ -1,41 +1,54 @@
 """Faults outside any model's SQL for which dbt refuses to parse the whole project."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
+from typing import Any
 
 from hydrotest.errors import NodeError, ProjectError, did_you_mean
-from hydrotest.readers.dbt.basics import listed, section
 from hydrotest.readers.dbt.config_values import place_of
+from hydrotest.readers.dbt.descriptions import description_faults
 from hydrotest.readers.dbt.manifest import Draft, Manifest
 from hydrotest.readers.dbt.models import file_draft
 from hydrotest.readers.dbt.properties import Properties
 from hydrotest.readers.dbt.rendering import link, scan
 from hydrotest.readers.files import line_of
-from hydrotest.readers.templates import TAGS, code_of
 
 _PROJECT_KEYS = """name version config-version profile models seeds snapshots analyses sources tests
 data_tests unit_tests metrics semantic-models saved-queries exposures functions vars flags quoting
 dispatch on-run-start on-run-end query-comment require-dbt-version restrict-access clean-targets
 model-paths macro-paths seed-paths test-paths analysis-paths docs-paths asset-paths snapshot-paths
 function-paths target-path log-path packages-install-path""".split()
-_DOC_BLOCK = re.compile(r"\{%[-+]?\s*docs\s+(\w+)")
-_DOC_CALL = re.compile(r"""\bdoc\(\s*(?:["']\w+["']\s*,\s*)?["'](\w+)["']\s*\)""")
+_EXPOSURE_KEYS = (
+    "name type owner description label maturity meta tags url depends_on config".split()
+)
+_EXPOSURE_CHOICES = {
+    "type": ("dashboard", "notebook", "analysis", "ml", "application"),
+    "maturity": ("low", "medium", "high"),
+}
 
 
 def refusals(manifest: Manifest, properties: Properties) -> Iterator[NodeError]:
-    """Call it once the tables are linked. Installed packages are taken to be sound."""
+    """Call it once tables and exposures are linked. Installed packages are taken to be sound."""
     own = [draft for draft in manifest.nodes.values() if draft.package is manifest.root]
     yield from _project_keys(manifest)
     yield from _nodes(manifest, own)
     yield from _groups(manifest, own)
-    yield from _docs(manifest, own)
+    yield from _owned(manifest, properties, "exposure")
+    yield from _owned(manifest, properties, "group")
+    yield from description_faults(manifest, properties)
     yield from _readers(manifest, properties)
 
 
 def _project_keys(manifest: Manifest) -> Iterator[NodeError]:
     """Only a near miss counts, since a later dbt may have more keys."""
     root = manifest.root
+    if not re.fullmatch(r"[^\d\W]\w*", root.name):
+        message, hint = (
+            f'dbt refuses the name "{root.name}"',
+            "Use letters, digits and underscores.",
+        )
+        yield ProjectError(message, file=root.file, line=line_of(root.raw, "name"), hint=hint)
     for key in map(str, root.raw):
         close = get_close_matches(key, _PROJECT_KEYS, 1, 0.82)
         if close and close[0].replace("_", "-") != key.replace("_", "-"):
@@ -71,28 +84,34 @@ def _groups(manifest: Manifest, drafts: list[Draft]) -> Iterator[NodeError]:
     yield from unknown.values()
 
 
-def _docs(manifest: Manifest, drafts: list[Draft]) -> Iterator[NodeError]:
-    calls = {
-        name: (draft.entry_file, line_of(holder, "description"))
-        for draft in drafts
-        for holder in (draft.entry, *listed(draft.entry.get("columns")))
-        if "doc(" in (text := str(holder.get("description")))
-        for name in _DOC_CALL.findall(code_of(text))
-    }
-    known: dict[str, str] = {}
-    others = (package for package in manifest.packages.values() if package is not manifest.root)
-    for package in (manifest.root, *others):
-        if package is not manifest.root and calls.keys() <= known.keys():
-            break
-        for file in package.doc_files():
-            for block in filter(None, map(_DOC_BLOCK.match, TAGS.findall(file.read()))):
-                if block[1] in known and package is manifest.root:
-                    message = f'the docs block "{block[1]}" is also in {known[block[1]]}'
-                    yield ProjectError(message, file=file.name)
-                known[block[1]] = file.name
-    for name in sorted(calls.keys() - known.keys()):
-        hint = did_you_mean(name, known)
-        yield ProjectError(f'there is no docs block called "{name}"', hint=hint).at(*calls[name])
+def _owned(manifest: Manifest, properties: Properties, kind: str) -> Iterator[NodeError]:
+    """Exposures and groups, which dbt checks even where they are disabled."""
+    files: dict[str, str] = {}
+    for entry in (e for e in properties.of[f"{kind}s"] if e.package is manifest.root):
+        values, owner = entry.values, entry.values.get("owner")
+        faults = list(_exposure_faults(values)) if kind == "exposure" and not entry.problem else []
+        if not isinstance(owner, dict) or all(owner.get(key) is None for key in ("name", "email")):
+            faults.append(("owner", "needs an owner", "Add `owner: {name: …}`, or an email."))
+        if not entry.is_switched_off and f"{kind}s" not in manifest.root.raw:
+            if entry.name in files:
+                faults.append(("name", f"is also in {files[entry.name]}", "Rename one of them."))
+            files[entry.name] = entry.file
+        for key, words, hint in faults:
+            error = ProjectError(f'the {kind} "{entry.name}" {words}', hint=hint)
+            yield error.at(entry.file, line_of(values, key) or entry.line)
+
+
+def _exposure_faults(values: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
+    """Each one's key, words and hint."""
+    for key, choices in _EXPOSURE_CHOICES.items():
+        if (value := values.get(key)) not in choices and (value is not None or key == "type"):
+            words = f"needs a {key}" if value is None else f'cannot have the {key} "{value}"'
+            yield key, words, f"It is one of: {', '.join(choices)}."
+    for key in (str(key) for key in values if key not in _EXPOSURE_KEYS):
+        hint = did_you_mean(key, _EXPOSURE_KEYS) or "Move it under `config: {meta: …}`."
+        yield key, f'cannot have the key "{key}"', hint
+    if not isinstance(values.get("depends_on", []), list):
+        yield "depends_on", "needs a list in depends_on", "Start each item with a dash."
 
 
 def _readers(manifest: Manifest, properties: Properties) -> Iterator[NodeError]:
@@ -102,8 +121,7 @@ def _readers(manifest: Manifest, properties: Properties) -> Iterator[NodeError]:
         drafts.append(draft := file_draft("analysis", root, file))
         draft.text = file.read()
     for entry in () if "semantic-models" in root.raw else properties.of["semantic_models"]:
-        config = section(entry.values, "config", dict, entry.file)
-        if entry.package is root and config.get("enabled", True) is True:
+        if entry.package is root and not entry.is_switched_off:
             draft = Draft(
                 kind="analysis", id="", name=entry.name, package=root, file=entry.file, fqn=()
             )
