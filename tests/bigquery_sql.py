@@ -127,6 +127,12 @@ def _local(node):
             return exp.DataType.build("BIGINT")
         case exp.GenerateSeries():
             node.set("end", exp.cast(node.args["end"], "BIGINT"))
+        case exp.LT() | exp.GT() | exp.NEQ() if isinstance(node.this, exp.Column):
+            # NaN is the greatest number in DuckDB, and unlike every number in BigQuery.
+            is_nan = exp.cast(node.this.copy(), "VARCHAR").eq("nan")
+            is_double = exp.func("typeof", node.this.copy()).eq("DOUBLE")
+            unequal = exp.convert(isinstance(node, exp.NEQ))
+            return exp.case().when(exp.and_(is_double, is_nan), unequal).else_(node.copy())
         case exp.Collate():
             return node.this
         case exp.JSONFormat():

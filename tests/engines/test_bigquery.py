@@ -288,3 +288,12 @@ def test_a_dbt_project_is_tested_and_production_is_left_alone(folder, server, sh
     assert (rows["after"], rows["changed"]) == (10, 3)
     assert "BigQuery will read" in outcome.stderr and TOKEN not in outcome.output
     assert (shop.schemas(), shop.sql("SELECT * FROM paid")) == (["shop"], [(0,)])
+
+
+def test_nan_is_outside_every_range(shop, folder):
+    rows = "SELECT CAST(x AS FLOAT64) AS x FROM UNNEST(['1', 'nan', NULL]) AS x"
+    shop.sql(f"CREATE TABLE scores AS {rows}", "bigquery")
+    checks = ", ".join(f"range: {{column: x, {b}}}" for b in ("min: 0", "max: 5", "min: 0, max: 5"))
+    settings = f"environments: {{prod: {{url: '{shop.url}'}}}}\n"
+    folder.write({"hydrotest.yml": settings + f"tables: {{scores: {{checks: [{checks}]}}}}"})
+    assert [r["failing_rows"] for r in folder.run("check").find(layer="check")] == [1, 1, 1]

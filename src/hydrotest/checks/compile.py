@@ -94,7 +94,10 @@ def _on_column(rows: str, alias: str, column: str, rule: ColumnRule, spelling: S
         case AcceptedValues():
             return _accepted_values(rows, column, rule, spelling)
         case Range():
-            return _each_row(rows, _outside(column, rule.min, rule.max, spelling, rule.strict))
+            fails = _outside(column, rule.min, rule.max, spelling, rule.strict)
+            if spelling.dialect == "bigquery":  # Its NaN is above nothing, and unlike even itself.
+                fails += f" OR {column} != {column}"
+            return _each_row(rows, fails)
         case Length():
             length = exp.Length(this=_text(column)).sql(spelling.dialect)
             return _each_row(rows, _outside(length, rule.min, rule.max, spelling))
