@@ -158,9 +158,9 @@ def outcome(tmp_path_factory):
     ("model", "statuses"),
     [
         ("sound", "passed passed warned passed"),
-        ("keeps_promise", "passed passed warned"),
+        ("keeps_promise", "passed passed passed"),
         ("breaks_promise", "passed passed failed"),
-        ("short_enough", "passed passed warned"),
+        ("short_enough", "passed passed passed"),
         ("too_short", "passed passed failed"),
         ("appends", "failed failed"),
         ("strict", "passed passed warned warned"),

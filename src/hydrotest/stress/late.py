@@ -121,7 +121,7 @@ def late(judge: Judge) -> Result:
         is_kept, moved_to = _keeps(probes, duration(promised), taken, lost)
         verdicts = {True: "covers", False: "is under", None: "could not be tried against"}
         message += f"; that {verdicts[is_kept]} its lateness of {promised}"
-        status = status if is_kept else "warned" if is_kept is None else "failed"
+        status = "passed" if is_kept else "warned" if is_kept is None else "failed"
     if status != "passed":
         hint = "To take in later rows, look further back in the filter and set a unique_key."
     shown = taken if lost is None else lost
