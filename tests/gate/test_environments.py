@@ -139,6 +139,14 @@ def test_against_compares_with_the_tables_as_they_stand(folder):
     assert rows(outcome.one(layer="diff")) == {"added": 1, "removed": 6}
 
 
+def test_against_works_out_an_ephemeral_model_from_the_tables_as_they_stand(folder):
+    folder.sql("create table p as select i as id from range(2, 9) t(i)")
+    files = CHAIN | {"models/c.sql": "{{ config(materialized='ephemeral') }} from {{ ref('p') }}"}
+    outcome = folder.change(files, {"models/p.sql": "select 2 as id"}).run("ci --against prod")
+    assert rows(outcome.one(layer="diff", name="c")) == {"removed": 6}
+    assert outcome.report["status"] == "passed"
+
+
 @pytest.mark.parametrize("option", ["--env", "--defer", "--against"])
 def test_an_unknown_environment_is_named(folder, option):
     outcome = folder.change(CHAIN, DROP_ZERO).run(f"ci {option} prd")

@@ -49,10 +49,12 @@ class Baseline:
         """Make one of the base's tables readable. If that fails, the reason."""
         if id not in self.project.graph.position:
             return ProjectError("its models depend on each other in a cycle")
-        if self._against and self._differs(id):
-            return self._take_stored(self._against, id)
-        own = self.project.graph.above(id, skip=lambda node: not self._is_own(node))
-        above = [parent for node in own for parent in self.project.graph.parents[node]]
+        graph = self.project.graph
+        own = graph.above(id, skip=lambda node: self._is_stored(node) or not self._is_own(node))
+        above = [parent for node in own for parent in graph.parents[node]]
+        for node in filter(self._is_stored, (id, *above)):
+            if error := self._take_stored(node):
+                return error
         shared = [node for node in (id, *above) if not self._is_own(node)]
         if failed := self._parents.provide(shared, present):
             return self._parents.side.build(self._parents.side.project.models[failed]).error
@@ -71,11 +73,18 @@ class Baseline:
     def _is_own(self, id: str) -> bool:
         return id in self.project.sources or self._differs(id)
 
+    def _is_stored(self, id: str) -> bool:
+        """An ephemeral model has no table there, so it is built on those that are."""
+        model = self.project.models.get(id)
+        is_ephemeral = model and model.materialization.kind == "ephemeral"
+        return bool(self._against) and self._differs(id) and not is_ephemeral
+
     def _build(self, id: str) -> Outcome:
         return self.side.build(self.project.models[id])
 
-    def _take_stored(self, against: Stored, id: str) -> NodeError | None:
-        table = self.project.tables[id]
+    def _take_stored(self, id: str) -> NodeError | None:
+        table, against = self.project.tables[id], self._against
+        assert against
         if not (stored := against.find(id)):
             return ProjectError(f'"{against.name}" has no table for {table.name}')
         self.side.session.redirect(table.relation, stored)
