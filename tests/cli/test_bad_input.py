@@ -88,3 +88,10 @@ def test_an_interrupted_run_leaves_no_scratch(folder, tmp_path, stop):
     else:
         assert process.returncode == 130
     assert not list(temporary.iterdir())
+
+
+def test_a_path_that_the_locale_cannot_spell_gets_a_clear_error(folder):
+    settings = "environments: {prod: {url: café.duckdb}}"
+    folder.write({"hydrotest.yml": settings, "models/m.sql": "select 1"})
+    outcome = folder.run("build", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
+    assert outcome.code == 2 and "PYTHONUTF8=1" in outcome.stderr

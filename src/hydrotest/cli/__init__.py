@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from hydrotest.errors import HydrotestError
+from hydrotest.errors import HydrotestError, UsageError
 
 # Listed here so that `--help` imports none of them.
 COMMANDS = {
@@ -54,14 +54,24 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except HydrotestError as error:
+        except (HydrotestError, UnicodeEncodeError) as error:
             from hydrotest.cli.output import complain
 
-            complain(error)
+            complain(_of_locale(error) if isinstance(error, UnicodeEncodeError) else error)
             ctx.exit(2)
         except KeyboardInterrupt:
             click.echo("\nInterrupted.", err=True)
             ctx.exit(_INTERRUPTED)
+
+
+def _of_locale(error: UnicodeEncodeError) -> UsageError:
+    if (encoding := sys.getfilesystemencoding()) == "utf-8":
+        raise error
+    letters = ascii(error.object[error.start : error.end])
+    return UsageError(
+        f"a path or a name holds {letters}, which this locale's encoding ({encoding}) lacks",
+        hint="Set PYTHONUTF8=1, or use a UTF-8 locale.",
+    )
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
