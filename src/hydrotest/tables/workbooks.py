@@ -1,6 +1,7 @@
 """A spreadsheet's sheet becomes a CSV file, to be read like any other."""
 
 import csv
+from functools import partial
 from pathlib import Path
 
 from hydrotest.errors import did_you_mean
@@ -19,9 +20,10 @@ def sheet_as_csv(path: Path, sheet: str, copy: Path) -> Path:
     try:
         with calamine.CalamineWorkbook.from_path(path) as book:
             names = book.sheet_names
+            load = partial(book.get_sheet_by_name, load_merged_cells=False)
             if not sheet and len(names) > 1:
-                names = [name for name in names if book.get_sheet_by_name(name).end] or names[:1]
-            rows = book.get_sheet_by_name(_choose(names, sheet, path)).to_python(False)
+                names = [name for name in names if load(name).end] or names[:1]
+            rows = load(_choose(names, sheet, path)).to_python(False)
     except calamine.CalamineError as error:
         raise FileError(f"cannot read the workbook: {error}") from None
     with copy.open("w", encoding="utf-8", newline="") as file:
