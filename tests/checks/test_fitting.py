@@ -21,6 +21,7 @@ def checked(entry):
         ("accepted_values: {column: code, values: [1, x]}", "code is not one of 1, x in 1 of 3"),
         ("range: {column: n, max: '4.5'}", "n is above 4.5 in 1 of 3"),
         ("range: {column: x, min: 0}", "x is NaN or below 0 in 1 of 3"),
+        ("{not_null: x, where: n < 5, threshold: under 50%}", "not under the threshold of 50%"),
     ],
 )
 def test_no_conversion_lets_a_bad_value_pass(entry, message):

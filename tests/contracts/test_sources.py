@@ -152,6 +152,7 @@ SUM = "select count({property}) from {object}"
         ({"metric": "nullValues", "mustBeLessThan": 34}, "failed"),
         ({"metric": "nullValues", "mustBeLessThan": 12, "unit": "percent"}, "passed"),
         ({"metric": "nullValues", "mustBeLessThan": 11, "unit": "percent"}, "failed"),
+        (valid(mustBeLessThan=100, unit="percent"), "passed"),
         ({"metric": "nullValues", "mustBe": 0, "severity": "warning"}, "warned"),
         (MISSING | {"mustBeLessThan": 35}, "failed"),
         ({"metric": "duplicateValues", "mustBeLessThan": 3}, "passed"),

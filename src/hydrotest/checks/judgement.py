@@ -47,10 +47,15 @@ def around(judgement: DbtJudgement, spelling: Spelling) -> tuple[str, str]:
 
 def judge_rows(check: Check, result: Result, failing: int, ask: Ask, spelling: Spelling) -> Result:
     checked, reason = result.checked_rows or 0, ""
-    status = status_of(check, failing > allowance(check.threshold, checked))
+    most, is_strict = (
+        allowance(check.threshold, checked),
+        check.threshold and check.threshold.is_strict,
+    )
+    status = status_of(check, failing > most or bool(is_strict and 0 < failing == most))
     shortfall = Shortfall((Decimal(failing),))
     if check.threshold and failing:
-        side = "within" if status == "passed" else "over"
+        kept, broken = ("under", "not under") if is_strict else ("within", "over")
+        side = kept if status == "passed" else broken
         reason = f"{side} the threshold of {threshold_text(check.threshold)}"
         if check.threshold.unit:
             shortfall += Shortfall((Decimal(failing) / max(checked, 1),))

@@ -7,8 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from hydrotest.project.contracts import OBJECT, PROPERTY, Clause, Contract, Field
-from hydrotest.settings.checks import KINDS, duration
-from hydrotest.settings.diff import quantity
+from hydrotest.settings.checks import KINDS, duration, threshold_of
 from hydrotest.sql.widening import holds, is_of_logical, known_type, logical_type
 
 _LABELS = ("name", "owner", "tags")
@@ -157,11 +156,11 @@ def _is_as_strict(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
         return False
     if ours.get("on_fail", "stop") not in ("stop", theirs.get("on_fail")):
         return False
-    own, other = (quantity(entry.get("threshold", 0)) for entry in (ours, theirs))
+    own, other = (threshold_of(entry.get("threshold", 0)) for entry in (ours, theirs))
     if not (own and other) or not own.size:
         return bool(own)
     is_alike = own.unit == other.unit and ours.get("where") == theirs.get("where")
-    return is_alike and own.size <= other.size
+    return is_alike and (own.size, not own.is_strict) <= (other.size, not other.is_strict)
 
 
 def _is_inside(own: Mapping[str, Any], other: Mapping[str, Any]) -> bool:

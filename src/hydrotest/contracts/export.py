@@ -10,8 +10,7 @@ from msgspec import to_builtins
 from hydrotest.project.contracts import Clause, Contract, Field, key_clauses
 from hydrotest.readers.contracts.odcs import OTHER_COLUMNS
 from hydrotest.readers.contracts.quality import ENGINE
-from hydrotest.settings.checks import duration
-from hydrotest.settings.diff import quantity
+from hydrotest.settings.checks import duration, threshold_of
 from hydrotest.sql.widening import known_type, logical_type
 
 Part = dict[str, Any]
@@ -117,9 +116,10 @@ def _library(entry: Part, on_column: bool) -> Part | None:
     if len(rest) != 1:
         return None
     limit: Part = {"mustBe": 0}
-    if allowed := "threshold" in entry and quantity(entry["threshold"]):
+    if allowed := "threshold" in entry and threshold_of(entry["threshold"]):
         most = float(allowed.size * 100) if allowed.unit else int(allowed.size)
-        limit = {"mustBeLessOrEqualTo": most, "unit": "percent" if allowed.unit else "rows"}
+        sign = "mustBeLessThan" if allowed.is_strict else "mustBeLessOrEqualTo"
+        limit = {sign: most, "unit": "percent" if allowed.unit else "rows"}
     match rest:
         case {"not_null": str()} if on_column:
             return {"metric": "nullValues", **limit}

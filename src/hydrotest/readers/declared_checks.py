@@ -15,7 +15,7 @@ from hydrotest.project.nodes import Table
 from hydrotest.project.templates import Mark
 from hydrotest.readers.check_entries import read_entry
 from hydrotest.settings import FILE_NAME
-from hydrotest.settings.checks import BoundsSettings, CheckSettings, duration, names
+from hydrotest.settings.checks import BoundsSettings, CheckSettings, duration, names, threshold_of
 from hydrotest.settings.diff import Amount, quantity
 from hydrotest.settings.documents import line_of
 from hydrotest.sql.edits import Edit, Edited
@@ -99,7 +99,7 @@ class DeclaredChecks:
                 relation=table.relation,
                 where=where,
                 on_fail=entry.on_fail,
-                threshold=None if entry.threshold is None else quantity(entry.threshold),
+                threshold=None if entry.threshold is None else threshold_of(entry.threshold),
                 test_type="singular" if entry.sql else "generic",
                 test_name=None if entry.sql else entry.kind,
             )

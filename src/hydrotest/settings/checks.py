@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from hydrotest.settings.diff import Amount, quantity
+from hydrotest.settings.diff import Amount, Quantity, quantity
 
 Names = str | tuple[str, ...]
 
@@ -43,6 +43,12 @@ def _require_margin(within: Amount, *others: object) -> None:
         raise ValueError('"within" takes an entry of its own')
     if not (found := quantity(within)) or found.unit == "s":
         raise ValueError(f'"{within}" is no margin: write a number (10) or a share (5%)')
+
+
+def threshold_of(amount: Amount) -> Quantity | None:
+    rest = str(amount).removeprefix("under ")
+    found = quantity(rest)
+    return found and Quantity(found.size, found.unit, is_strict=rest != str(amount))
 
 
 class AcceptedValuesSettings(Struct, frozen=True):
@@ -195,10 +201,12 @@ class CheckSettings(Struct, frozen=True):
         is_bounded = self.row_count or self.aggregate or self.freshness or self.expect is not None
         if self.columns or (is_bounded and not compares):
             raise ValueError(f'"threshold" does not apply here: "{self.kind}" counts no bad rows')
-        found = quantity(threshold)
+        found = threshold_of(threshold)
         if not found or found.unit == "s" or not (compares or found.unit or found.size % 1 == 0):
             raise ValueError(f'"{threshold}" is no threshold: write a count (10) or a share (0.5%)')
-        if found.unit and found.size >= 1:
+        if found.is_strict and (compares or not (found.unit and found.size)):
+            raise ValueError('"under" goes only with a share of bad rows that is above 0%')
+        if found.unit and (found.size > 1 or (found.size == 1 and not found.is_strict)):
             raise ValueError(f"with a threshold of {threshold} the check could never fail")
 
     @property

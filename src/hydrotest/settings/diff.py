@@ -24,10 +24,14 @@ _SECONDS = {
 
 
 class Quantity(Struct, frozen=True):
-    """`unit` is empty, `%` (then `size` is a fraction of 1) or `s`."""
+    """`unit` is empty, `%` (then `size` is a fraction of 1) or `s`.
+
+    A limit that `is_strict` does not allow `size` itself.
+    """
 
     size: Decimal
     unit: str
+    is_strict: bool = False
 
 
 def quantity(amount: Amount) -> Quantity | None:

@@ -13,7 +13,6 @@ Entry = dict[str, Any]
 Limits = Sequence[tuple[str, Any]]
 """Comparisons that must all hold, such as `("<=", 5)`."""
 
-_JUST_UNDER = Decimal("1e-9")
 _HOLDS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">=": operator.ge}
 
 
@@ -41,9 +40,9 @@ def tolerance(limits: Limits, *, in_percent: bool) -> Entry:
     if not in_percent:
         rows = math.floor(most) if is_allowed else math.ceil(most) - 1
         return {"threshold": rows} if rows else {}
-    if (most := most if is_allowed else most - _JUST_UNDER) >= 100:
+    if most > 100 or (most == 100 and is_allowed):
         raise Unsupported("it allows every row to be bad")
-    return {"threshold": percent(most)} if most > 0 else {}
+    return {"threshold": f"{'' if is_allowed else 'under '}{percent(most)}"} if most > 0 else {}
 
 
 def _bounds(limits: Limits) -> Entry | None:
