@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from threading import Event, RLock, Thread
 
-from hydrotest.engines.base import Engine
+from hydrotest.engines.publishing import Publisher
 from hydrotest.errors import HydrotestError, SqlError, UsageError
 from hydrotest.sql.names import Relation
 from hydrotest.sql.rows import rows_query
@@ -25,7 +25,7 @@ _NAME = re.compile(r"lease_(\d+)", re.IGNORECASE)
 class LeaseLock:
     """A worker's wrong clock can end a lease early, but cannot make two workers hold it."""
 
-    def __init__(self, engine: Engine, schema: str) -> None:
+    def __init__(self, engine: Publisher, schema: str) -> None:
         self._engine, self._schema = engine, schema
         self._holder = secrets.token_hex(8)
         self._number, self._renewed = 0, 0.0
@@ -111,11 +111,8 @@ class LeaseLock:
         self._engine.drop(self._view(number), "view")
 
     def _busy(self, end: float) -> UsageError:
-        return UsageError(
-            f'another run is under way in environment "{self._engine.environment.name}"',
-            hint="Let it finish. If it has died, its lock ends at "
-            f"{datetime.fromtimestamp(end, UTC):%H:%M:%S} UTC.",
-        )
+        ends = datetime.fromtimestamp(end, UTC)
+        return self._engine.busy(f"If it has died, its lock ends at {ends:%H:%M:%S} UTC.")
 
     def _lost(self) -> UsageError:
         return UsageError(

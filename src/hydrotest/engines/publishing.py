@@ -121,10 +121,10 @@ class Publisher(Engine):
         """The run that published the table, where its journal entry may have been lost."""
         return None
 
-    def busy(self) -> UsageError:
+    def busy(self, if_dead: str = "A run that has died holds no lock.") -> UsageError:
         return UsageError(
             f'another run is under way in environment "{self.environment.name}"',
-            hint="Let it finish. A run that has died holds no lock.",
+            hint=f"Let it finish. {if_dead}",
         )
 
     @abstractmethod
