@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from hydrotest.engines import connect
 from hydrotest.engines.publishing import home_of
 from hydrotest.engines.session import Session
+from hydrotest.engines.trials import Needs, try_grants
 from hydrotest.errors import (
     DeniedError,
     GapError,
@@ -29,7 +30,6 @@ from hydrotest.project.templates import Mark
 from hydrotest.project.urls import environment_from_url
 from hydrotest.redaction import without_secrets
 from hydrotest.results import Result
-from hydrotest.runs.grants import Needs, try_grants
 from hydrotest.runs.variables import applying, with_secrets
 from hydrotest.settings import FILE_NAME
 from hydrotest.settings.probes import ProbeSettings
