@@ -5,8 +5,10 @@ from functools import partial
 from pathlib import Path
 
 import duckdb
+import polars as pl
 import pytest
 
+from hydrotest.errors import UsageError
 from hydrotest.testing import FakeSource, NothingCheckedError, assert_resumable
 
 OUT = Path("out.txt")
@@ -196,6 +198,16 @@ def test_nothing_checked(source, options, words):
 def test_a_command_that_cannot_be_stopped_does_not_pass():
     with pytest.raises(NothingCheckedError, match="no kill point"):
         assert_resumable(["sh", "-c", "echo a > out.txt"], outputs=OUT, max_repeated=None)
+
+
+def test_polars_in_a_fork_is_not_waited_for(monkeypatch):
+    def totals():
+        return pl.DataFrame({"n": range(1000)}).group_by(pl.col("n") % 5).len()
+
+    totals()
+    monkeypatch.setattr("hydrotest.testing.processes._STALL_SECONDS", 0.2)
+    with pytest.raises(UsageError, match="Polars' threads"):
+        assert_resumable(lambda: totals().write_csv("o.csv"), outputs="o.csv", max_repeated=None)
 
 
 def test_a_hang_is_reported():

@@ -6,6 +6,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -19,6 +20,8 @@ Command = Sequence[str | os.PathLike[str]]
 Pipeline = Callable[[], object] | Command
 
 _LINES_SHOWN = 20
+_STALLED = 113
+_STALL_SECONDS, _IDLE_SECONDS = 2, 0.002
 
 
 class Ended(Struct, frozen=True):
@@ -63,6 +66,11 @@ class Process:
             err.seek(0)
             texts = (file.read().decode(errors="replace") for file in (out, err))
             ended = Ended(child.exitcode or 0, *texts)
+        if ended.code == _STALLED and callable(self._pipeline):
+            raise UsageError(
+                "the pipeline waits for Polars' threads, which a fork of this process lacks",
+                hint='Give it as a command: [sys.executable, "-c", "import job; job.main()"].',
+            )
         if self._is_late:
             raise AssertionError(
                 f"Still running after {timeout:g} s, {ended.account}\nRaise `timeout`, or give the "
@@ -86,6 +94,8 @@ class Process:
         os.dup2(stderr, 2)
         sys.stdout, sys.stderr = (os.fdopen(n, "w", 1, "utf-8", closefd=False) for n in (1, 2))
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        if callable(self._pipeline) and "polars" in sys.modules:
+            threading.Thread(target=_exit_if_stalled, daemon=True).start()
         self._prepare()
         if callable(self._pipeline):
             self._pipeline()
@@ -97,3 +107,14 @@ class Process:
         except OSError as error:
             print(f"cannot run {words[0]}: {error.strerror}", file=sys.stderr)
             sys.exit(127)
+
+
+def _exit_if_stalled() -> None:
+    """Once Polars has started its threads, a fork hands them work and waits for ever."""
+    while True:
+        used = time.process_time()
+        time.sleep(_STALL_SECONDS)
+        is_idle = time.process_time() - used < _IDLE_SECONDS
+        modules = (frame.f_globals.get("__name__", "") for frame in sys._current_frames().values())
+        if is_idle and any(name.startswith("polars.") for name in modules):
+            os._exit(_STALLED)
