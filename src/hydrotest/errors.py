@@ -71,6 +71,13 @@ class GapError(NodeError):
     """The project may be right, but it uses something that hydrotest lacks."""
 
 
+class TemplateGapError(GapError):
+    """A gap in hydrotest's Jinja, which the SQL that dbt compiled gets past."""
+
+    def place_in_hook(self) -> None:
+        self.hint = "This is a gap of hydrotest's, and a manifest holds no SQL for hooks."
+
+
 class RefusedError(NodeError):
     """The guard did not admit a statement."""
 

@@ -161,3 +161,10 @@ def test_kept_scratch_can_be_opened_and_other_scratch_is_gone(folder, tmp_path):
     (note,) = folder.run("ci --keep", TMPDIR=str(temporary)).report["notes"]
     kept = folder.sql("select table_name from duckdb_tables()", note.split()[-1])
     assert sorted(kept) == [("c",), ("c",), ("p",)]
+
+
+def test_a_gap_in_a_hook_is_not_answered_with_a_manifest(folder):
+    model = "{{ config(post_hook='select {{ dbt.equals(1, 2)%s }}') }} select 1 as id"
+    folder.write({"models/read.sql": model % "", "models/run.sql": model % " if execute"})
+    gaps = folder.run("build").find(status="errored")
+    assert ["holds no SQL for hooks" in gap["hint"] for gap in gaps] == [True, True]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from hydrotest.engines.session import Session
-from hydrotest.errors import GapError, NodeError, RefusedError
+from hydrotest.errors import NodeError, RefusedError, TemplateGapError
 from hydrotest.project import Context, Template
 from hydrotest.sql.tokens import split
 
@@ -21,8 +21,8 @@ def run_hooks(hooks: Iterable[Template], session: Session, context: Context) -> 
         try:
             refusals = _run(hook, session, context)
         except NodeError as error:
-            if isinstance(error, GapError) and "--manifest" in (error.hint or ""):
-                error.hint = "This is a gap of hydrotest's, and a manifest holds no SQL for hooks."
+            if isinstance(error, TemplateGapError):
+                error.place_in_hook()
             raise error.introduce("a hook failed").at(hook.file) from None
         if refusals:
             skipped.append(SkippedHook(hook, refusals[0].message))

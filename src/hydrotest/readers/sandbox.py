@@ -16,7 +16,7 @@ from jinja2.runtime import Context, Macro
 from jinja2.sandbox import SandboxedEnvironment
 
 from hydrotest.cache import recall, remember
-from hydrotest.errors import GapError, ProjectError
+from hydrotest.errors import GapError, ProjectError, TemplateGapError
 from hydrotest.readers.budget import check_operation, count_call, counted, joined
 
 lenient: ContextVar[bool] = ContextVar("lenient", default=False)
@@ -24,7 +24,7 @@ lenient: ContextVar[bool] = ContextVar("lenient", default=False)
 
 
 def gap(what: str) -> GapError:
-    return GapError(
+    return TemplateGapError(
         f"hydrotest does not support {what}",
         hint="This is a gap of hydrotest's, not your fault. "
         "To get past it, run `dbt compile` and add --manifest target/manifest.json.",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from hydrotest.errors import HydrotestError, NodeError, ProjectError, did_you_mean
+from hydrotest.errors import HydrotestError, NodeError, ProjectError, TemplateGapError, did_you_mean
 from hydrotest.readers.dbt.basics import listed, section
 from hydrotest.readers.dbt.configs import Layer
 from hydrotest.readers.dbt.macros import blocks
@@ -169,8 +169,11 @@ def _complete(manifest: Manifest, draft: Draft) -> None:
     manifest.configure(draft)
     if draft.enabled:
         _name(manifest, draft)
+        earlier = draft.problem
         for hook in draft.hooks:
             scan(manifest, draft, hook.sql, hook.file, hook.line)
+        if not earlier and isinstance(draft.problem, TemplateGapError):
+            draft.problem.place_in_hook()
 
 
 def read_models(
