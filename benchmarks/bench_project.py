@@ -1,16 +1,12 @@
-"""validate, unit, build and ci on a 200-model project, beside dbt 2 and dbt-core.
-
-On a first run no tool has a cache. On a second, each keeps whatever its first run left.
-"""
+"""validate, unit, build and ci on a 200-model project, beside dbt 2 and dbt-core."""
 
 import json
 import shutil
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from dbt_peers import dbt2, dbt_core, forget, passes
-from harness import HYDROTEST, Command, commit, race, run
+from dbt_peers import both_runs, dbt2, dbt_core, first, hydrotest, passes, twice
+from harness import Command, commit, race, run
 from shop import write_shop
 
 KINDS = {
@@ -26,10 +22,6 @@ def main(folder: Path) -> None:
     for copy in (ours, rust, core):
         write_shop(copy)
 
-    def hydrotest(*arguments: str) -> Command:
-        cache = {"XDG_CACHE_HOME": str(ours / "target")}
-        return Command([HYDROTEST, *arguments, "--format", "json"], ours, cache)
-
     def agree(layers: list[str], name: str, output: str, _: str) -> bool:
         passed = [r for r in json.loads(output)["results"] if r["status"] == "passed"]
         models = [r for r in passed if r["layer"] != "validate" or r["file"].endswith(".sql")]
@@ -38,44 +30,27 @@ def main(folder: Path) -> None:
         counts = {layer: sum(r["layer"] == layer for r in models) for layer in layers}
         return counts == {layer: passes(folder / name, *KINDS[layer]) for layer in layers}
 
-    def first(command: Command, *more: str) -> Command:
-        return replace(command, prepare=partial(forget, command.folder, "target", *more))
-
-    def both_runs(work: str, mine: Command, theirs: Command, layers: list[str]) -> None:
-        check = partial(agree, layers)
-        race(f"{work}, first run", first(mine), {"dbt 2": first(theirs)}, check)
-        race(f"{work}, second run", mine, {"dbt 2": theirs}, check)
-
     everything = partial(agree, ["unit", "build", "check"])
     run(dbt2(rust, "build", "--exclude", "test_type:unit"))  # its unit tests need the tables
-    race(
-        "`build`, first run",
-        first(hydrotest("build")),
-        {"dbt 2": first(dbt2(rust, "build"))},
-        everything,
-    )
+    build = first(hydrotest(ours, "build"))
+    race("`build`, first run", build, {"dbt 2": first(dbt2(rust, "build"))}, everything)
     from_nothing = first(dbt_core(core, "build"), "shop.duckdb")
-    race(
-        "`build`, first run",
-        first(hydrotest("build")),
-        {"dbt-core": from_nothing},
-        everything,
-        runs=1,
-    )
+    race("`build`, first run", build, {"dbt-core": from_nothing}, everything, runs=1)
     both_runs(
-        "`validate`, beside `compile`", hydrotest("validate"), dbt2(rust, "compile"), ["validate"]
+        "`validate`, beside `compile`",
+        hydrotest(ours, "validate"),
+        dbt2(rust, "compile"),
+        partial(agree, ["validate"]),
     )
     unit_tests = dbt2(rust, "test", "--select", "test_type:unit")
-    both_runs("`unit`", hydrotest("unit"), unit_tests, ["unit"])
+    both_runs("`unit`", hydrotest(ours, "unit"), unit_tests, partial(agree, ["unit"]))
 
     shutil.copy(core / "shop.duckdb", ours)
-    both_sides = _slim_builds(ours, rust)
-    gate = hydrotest("ci", "--env", "ci", "--defer", "prod")
     both_runs(
         "`ci` after one edit, beside a slim build of each side",
-        gate,
-        both_sides,
-        ["build", "check"],
+        hydrotest(ours, "ci", "--env", "ci", "--defer", "prod"),
+        _slim_builds(ours, rust),
+        partial(agree, ["build", "check"]),
     )
 
 
@@ -89,5 +64,4 @@ def _slim_builds(ours: Path, rust: Path) -> Command:
             model.read_text().replace("max_amount, 0)", "max_amount, 0) + (a.id > 9)::int")
         )
     slim = ("build", "--target", "ci", "--select", f"{EDITED}+", "--defer", "--state", "state")
-    once = dbt2(rust, *slim)
-    return replace(once, arguments=["sh", "-c", '"$@" && "$@"', "sh", *once.arguments])
+    return twice(dbt2(rust, *slim))

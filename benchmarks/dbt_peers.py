@@ -1,11 +1,23 @@
-"""Running dbt-core and dbt 2."""
+"""Running dbt-core and dbt 2, and hydrotest beside them.
+
+On a first run no tool has a cache. On a second, each keeps whatever its first run left.
+"""
 
 import json
 import shutil
 import sysconfig
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from harness import PEERS, Command, peer
+from harness import HYDROTEST, PEERS, Command, peer, race
+
+
+def hydrotest(folder: Path, *arguments: str, **options) -> Command:
+    """With its cache in target/, where dbt has its own."""
+    cache = {"XDG_CACHE_HOME": str(folder / "target")}
+    return Command([HYDROTEST, *arguments, "--format", "json"], folder, cache, **options)
 
 
 def dbt_core(folder: Path, *arguments: str, **options) -> Command:
@@ -26,6 +38,22 @@ def dbt2(folder: Path, *arguments: str, **options) -> Command:
         "DBT_DISABLE_VERSION_CHECK": "1",
     }
     return Command(["unshare", "-rn", program, *arguments], folder, variables, **options)
+
+
+def twice(command: Command) -> Command:
+    """As for the two sides of a change. The second run's exit code counts."""
+    return replace(command, arguments=["sh", "-c", '"$@"; "$@"', "sh", *command.arguments])
+
+
+def first(command: Command, *more: str) -> Command:
+    return replace(command, prepare=partial(forget, command.folder, "target", *more))
+
+
+def both_runs(
+    work: str, ours: Command, theirs: Command, agree: Callable[[str, str, str], bool]
+) -> None:
+    race(f"{work}, first run", first(ours), {"dbt 2": first(theirs)}, agree)
+    race(f"{work}, second run", ours, {"dbt 2": theirs}, agree)
 
 
 def forget(folder: Path, *names: str) -> None:
