@@ -31,7 +31,7 @@ def test_a_profile_cannot_make_a_file_writable(folder):
         "profiles.yml": profile(
             type="duckdb", path="data.duckdb", attach=attach, config_options=options
         ),
-        "models/m.sql": config + "select 2 as id",
+        "models/m.sql": config + "{{ config(materialized='table') }} select 2 as id",
     }
     assert folder.write(files).run("build").one(layer="build", name="m")["status"] == "passed"
     assert {file: file.read_bytes() for file in folder.path.glob("*.duckdb*")} == before

@@ -49,7 +49,8 @@ def materialize(
             raise model.problem
         skipped = run_hooks(model.pre_hooks, session, context)
         rows = sum(_run(model, session, run, target, kind) for run in runs(model, context))
-        skipped += run_hooks(model.post_hooks, session, context)
+        view = model.relation if model.materialization.kind == "view" else None
+        skipped += run_hooks(model.post_hooks, session, context, view)
     except NodeError as error:
         raise error.at(model.file) from None
     return Built(tuple(skipped), rows)

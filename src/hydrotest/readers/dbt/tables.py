@@ -101,6 +101,8 @@ def _model(manifest: Manifest, draft: Draft) -> Model:
         text = f"{{% raw %}}{header}{{% endraw %}}"
         hooks.append(("pre-hook", DbtTemplate(manifest, draft, text, draft.file, draft.line or 1)))
     how = _materialization(manifest, draft)
+    if how.kind == "ephemeral":  # dbt runs nothing for it
+        hooks = []
     return Model(
         **_table_fields(manifest, draft),
         body=body,
