@@ -232,9 +232,11 @@ def test_edits_that_no_rendered_sql_shows_are_changes(folder):
 
 
 def test_an_edited_hook_that_writes_behind_a_diff_pauses(folder):
-    files = {"models/a.sql": "select 1 as n", "models/b.sql": "select 1 as n"}
+    project = "name: shop\nmodels: {+materialized: table}\n"
+    files = {"dbt_project.yml": project, "models/a.sql": "select 1 as n"}
+    files["models/b.sql"] = "select 1 as n"
     edit = {
-        "dbt_project.yml": "name: shop\non-run-end: delete from main.a",
+        "dbt_project.yml": f"{project}on-run-end: delete from main.a",
         "models/a.sql": "select 2 as n",
         "models/b.sql": "{{ config(post_hook='delete from {{ this }}') }} select 1 as n",
     }
@@ -324,3 +326,19 @@ def test_a_model_that_was_never_built_is_not_taken_for_a_typo(folder):
     published = folder.run("build --format markdown").stdout
     assert "unique_orders_id" in published
     assert "‹hidden›" not in published
+
+
+def test_a_hook_does_to_a_view_or_an_ephemeral_model_what_it_does_in_dbt(folder):
+    model = "{{ config(materialized='%s', post_hook='delete from {{ this }}') }} select 1 as id"
+    kinds = ("view", "ephemeral")
+    edit = {f"models/{kind}_now.sql": model % kind for kind in kinds}
+    outcome = folder.change(dict.fromkeys(edit, model % "table"), edit).run("ci")
+    assert "which is a view" in outcome.one(layer="build", table="view_now")["message"]
+    assert rows(outcome, "ephemeral_now") == (1, 0)
+
+
+def test_a_check_that_only_a_run_can_judge_is_still_validated(folder):
+    settings = "tables: {m: {checks: [freshness: {column: seen, within: 1 day}]}}"
+    files = {"hydrotest.yml": settings, "models/m.sql": "select now() as seen"}
+    outcome = folder.change(files, {"models/m.sql": "select now() as loaded"}).run("ci")
+    assert (outcome.code, outcome.one(status="failed")["name"]) == (1, "freshness_m_seen")

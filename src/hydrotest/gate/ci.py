@@ -112,13 +112,16 @@ class Gate(Pipeline):
         read = {id for check in plan.checks for id in project.checks[check].parents}
         wanted = project.graph.ancestors(plan.models | read)
         models = frozenset(wanted & self.affected & project.models.keys())
-        checks = (
+        touched = {  # Those that only a scheduled run can judge are still validated.
             id
-            for id in plan.checks
+            for id in chosen.checks
             if id in changes.tests or not self.affected.isdisjoint(project.checks[id].parents)
-        )
+        }
         plan = replace(
-            plan, validate=plan.validate | models, models=models, checks=frozenset(checks)
+            plan,
+            validate=plan.validate | models | touched,
+            models=models,
+            checks=plan.checks & touched,
         )
         return plan.with_source_contracts(project)
 
