@@ -125,6 +125,7 @@ def test_what_stops_dbt_from_parsing_fails(folder):
             f"models/e{' ' * bool(tests)}f.sql": ROW,
             "models/d.md": "{% docs about %}x{% enddocs %}{# {% docs about %} #}",
             "analyses/x.sql": f"from {{{{ ref('{model}') }}}} {{{{ dbt.equals(1, 2) }}}}",
+            "analyses/y.sql": "{# open" * bool(tests),
             "analyses/off.sql": "{{ config(enabled=false) }} from {{ ref('gone') }}",
             "models/p.yml": f"""
                 groups: [{{name: own, owner: {{name: finance}}}}]
@@ -142,6 +143,7 @@ def test_what_stops_dbt_from_parsing_fails(folder):
         ("dbt_project.yml", 'dbt does not know the key "modles"'),
         ("analyses/x.sql", 'there is no model, seed or snapshot called "gone"'),
         ("models/p.yml", 'there is no model, seed or snapshot called "gone"'),
+        ("analyses/y.sql", "invalid Jinja: Missing end of comment tag"),
         ("models/p.yml", 'there is no docs block called "abut"'),
         ("models/p.yml", 'dbt takes "tests" or "data_tests", not both'),
         ("models/e f.sql", "dbt takes no spaces in a name"),

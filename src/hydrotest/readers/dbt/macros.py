@@ -18,6 +18,9 @@ _EDGE = re.compile(r"\{%[-+]?\s*(end)?(macro|test|materialization|snapshot)\b\s*
 _WRITES_ROWS = re.compile(
     r"""(\w+?__)?(create_(table|view)_as|get_create_(table|view)_as_sql|load_csv_rows
     |get_(delete_insert_|insert_overwrite_)?merge_sql|snapshot_(merge_sql|(check|timestamp)_strategy)
+    |snapshot_(get_time|hash_arguments|staging_table|string_as_time)|build_snapshot_(staging_)?table
+    |(create|reset)_csv_table|get_merge_(update_columns|unique_key_match)|get_insert_into_sql
+    |process_schema_changes|sync_column_schemas|get_test_sql|run_hooks
     |get_incremental_(append|default|delete_insert|insert_overwrite|merge|microbatch)_sql)""",
     re.VERBOSE,
 )

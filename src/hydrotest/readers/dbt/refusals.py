@@ -13,6 +13,7 @@ from hydrotest.readers.dbt.models import file_draft
 from hydrotest.readers.dbt.properties import Properties
 from hydrotest.readers.dbt.rendering import link, scan
 from hydrotest.readers.files import line_of
+from hydrotest.readers.templates import compiled
 
 _PROJECT_KEYS = """name version config-version profile models seeds snapshots analyses sources tests
 data_tests unit_tests metrics semantic-models saved-queries exposures functions vars flags quoting
@@ -131,9 +132,19 @@ def _readers(manifest: Manifest, properties: Properties) -> Iterator[NodeError]:
     for draft in drafts:
         scan(manifest, draft, draft.text, draft.file)
         manifest.configure(draft)
+        if draft.problem and (fault := _syntax_fault(draft)):
+            yield fault
         draft.problem = None  # it may be a gap of ours, in a template that nothing runs
         if draft.enabled and (fault := _dangling(manifest, draft)):
             yield fault
+
+
+def _syntax_fault(draft: Draft) -> NodeError | None:
+    try:
+        compiled(draft.text)
+    except NodeError:
+        return draft.problem
+    return None
 
 
 def _dangling(manifest: Manifest, draft: Draft) -> NodeError | None:
