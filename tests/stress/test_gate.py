@@ -22,14 +22,16 @@ def gate(tmp_path_factory):
     base = models(
         events=EVENTS, old=running, unedited=running, worse=appends,
         broken=incremental(columns("id, seen"), f"seen > {NEWEST}"),
+        hasty=incremental(ALL, f"seen >= {BACK}"),
         m=chancy.replace("STEP", "0"), below="from {{ ref('m') }}",
     )  # fmt: skip
-    base["hydrotest.yml"] = "tables: {m: {key: id}, below: {key: id}}"
+    base["hydrotest.yml"] = "tables: {m: {key: id}, below: {key: id}, hasty: {lateness: 3 days}}"
     base["dbt_project.yml"] = "name: shop\nprofile: shop"
     edit = models(
         old=running.replace("id, seen", "id, seen, n"),
         worse=incremental(ALL, f"seen >= {BACK}", ""),
         broken=running,
+        hasty=incremental(ALL, f"seen >= {NEWEST}"),
         m=chancy.replace("STEP", "1"),
     )
     folder = Folder(tmp_path_factory.mktemp("gate")).change(base, edit)
@@ -45,6 +47,7 @@ def test_ci_fails_a_new_fault_and_only_warns_of_one_that_the_base_has(gate):
         ("old", "rerun"): "passed", ("old", "batches"): "warned",
         ("worse", "rerun"): "failed", ("worse", "batches"): "failed",
         ("broken", "rerun"): "passed", ("broken", "batches"): "failed",
+        ("hasty", "rerun"): "passed", ("hasty", "batches"): "passed", ("hasty", "late"): "failed",
     }  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""What `ci` takes from the stress layer: rerun and batches, and the noise floor of each diff."""
+"""What `ci` takes from the stress layer: trials of changed models, and each diff's noise floor."""
 
 import time
 from collections.abc import Container
@@ -32,8 +32,10 @@ class ChangeTrials:
     def run(self, model: Model, built: Container[str]) -> list[tuple[Result, bool]]:
         """Each result, and whether it is a fault that the base has too and that is no worse."""
         self._workspace.ledger.announce(f"stressing {model.name}")
-        results = try_model(self._head, model, self._inputs, _TRIALS)
-        faulty = [result.name for result in results if result.is_fault and result.name in _TRIALS]
+        promises = self._head.project.settings.table(model.name).lateness
+        trials = (*_TRIALS, "late") if promises else _TRIALS
+        results = try_model(self._head, model, self._inputs, trials)
+        faulty = [result.name for result in results if result.is_fault and result.name in trials]
         before = {r.name: r for r in self._on_base(model.id, faulty, built)} if faulty else {}
         return [(result, _is_no_worse(result, before.get(result.name))) for result in results]
 
