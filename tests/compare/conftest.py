@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 from servers import ENGINES
 
-from hydrotest.compare import compare, rows
+from hydrotest.compare import compare, outline, rows
 from hydrotest.compare.glance import Glance, glance
 from hydrotest.engines import Table, connect
 from hydrotest.settings.diff import DiffSettings
@@ -30,7 +30,7 @@ def engine(request):
 
 
 def misjudged(sides, key, count, *, share):
-    return Glance(share, glance(sides, key, count).columns[::2])
+    return Glance(share, glance(sides, key, count).columns[::2] if share else ())
 
 
 @pytest.fixture(params=["direct", "fingerprints", "one join"])
@@ -41,6 +41,8 @@ def route(request, monkeypatch):
         monkeypatch.setattr(rows, "glance", partial(misjudged, share=share))
         monkeypatch.setattr(rows, "LARGE", 0)
         monkeypatch.setattr(rows, "SLICE", 30)
+        monkeypatch.setattr(outline, "SLICE", 30)
+        monkeypatch.setattr(outline, "WIDTH", 2)
     return request.param
 
 

@@ -49,6 +49,34 @@ def test_a_rare_change_behind_a_common_one(numbered):
     assert [value.raw for value in found.samples.added.rows[0]] == [-1, 8, False]
 
 
+def test_text_that_is_carried_as_a_fingerprint_is_shown_as_text(numbered):
+    old = "case when i % 10 = 0 then null when i % 10 < 4 then 'old' else 'note ' || i end"
+    new = "case when i % 10 < 4 then 'new' when i % 10 < 9 then 'note ' || i || '!' end"
+    found = compare(numbered(a=old), numbered(a=new), key=["id"])
+    [column], tenth = found.columns, ROWS // 10
+    assert (column.changed, column.to_null, column.from_null) == (ROWS, tenth, tenth)
+    first, second, *rare = ((t.before.raw, t.after.raw, t.rows) for t in column.transitions)
+    assert (first, second) == (("old", "new", 3 * tenth), (None, "new", tenth))
+    assert [(new in (f"{old}!", None), rows) for old, new, rows in rare] == [(True, 1)] * 3
+    assert [cell.column for row in found.samples.changed for cell in row.cells] == ["a"] * 3
+
+
+def test_noise_in_one_column_and_changes_in_another(numbered):
+    noisy = "(i + 1) * (1 + 1e-14)"
+    before = numbered(a="(i + 1)::double", b="1::double")
+    after = numbered(
+        a=noisy, b=f"case i when {LAST} then 2 when {LAST - 1} then 1 + 1e-14 else 1 end"
+    )
+    found = compare(before, after, key=["id"])
+    assert found.rows == RowCounts(changed=1, unchanged=ROWS - 1, within_tolerance=ROWS - 1)
+
+
+def test_many_rows_with_no_partner_are_counted_and_few_are_read(numbered):
+    found = compare(numbered(), numbered(id="i + 50000", a="i + 50000"), key=["id"])
+    assert found.rows == RowCounts(added=50_000, removed=50_000, unchanged=ROWS - 50_000)
+    assert [row[0].raw >= ROWS for row in found.samples.added.rows] == [True] * 3
+
+
 @pytest.mark.parametrize(("last", "shared", "null"), [("0", 2, 0), ("null", 0, 1)])
 def test_a_fault_of_the_key_past_the_glance(numbered, last, shared, null):
     found = compare(numbered(), numbered(id=f"if(i = {LAST}, {last}, i)", a="i + 1"), key=["id"])

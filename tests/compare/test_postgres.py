@@ -87,6 +87,22 @@ def test_one_database_says_what_two_say(shop, reader, route, monkeypatch, tmp_pa
     assert (tmp_path / "a.csv").read_text() == (tmp_path / "b.csv").read_text()
 
 
+@pytest.mark.parametrize("most_located", [20, 100], ids=["scanned", "located"])
+def test_many_changes_are_told_as_few_are(shop, reader, most_located, monkeypatch):
+    tables = f"{reader}#old", f"{reader}#new"
+    expected = hydrotest.diff(*tables)
+    monkeypatch.setattr(unstored, "MOST_LOCATED", most_located)
+    monkeypatch.setattr(unstored, "THINNED", 16)
+    monkeypatch.setattr(unstored, "ENOUGH", 1)
+
+    diff = hydrotest.diff(*tables)
+
+    assert (diff.rows, diff.columns) == (expected.rows, expected.columns)
+    assert diff.samples.added == expected.samples.added
+    assert diff.samples.removed == expected.samples.removed
+    assert diff.samples.changed and diff.samples.changed != expected.samples.changed
+
+
 def test_rows_stay_in_the_server_and_the_join_runs_a_few_times(reader, statements, monkeypatch):
     monkeypatch.setattr(Engine, "batches", None)
     many = "select n as id, n {} as a, n {} as b from generate_series(1, 5000) n"

@@ -7,9 +7,10 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from hydrotest.compare.copies import entire
+from hydrotest.compare.differences import Changes
 from hydrotest.compare.matching import Fate
 from hydrotest.compare.pairs import NUMBERS, TIMES, Key, Pair
 from hydrotest.compare.reading import Reader
@@ -23,9 +24,9 @@ TRANSITIONS = 5
 
 
 def column_diffs(
-    sides: Sides, work: str, changed: dict[Pair, int], reader: Reader
+    sides: Sides, changed: dict[Pair, int], changes: dict[Pair, Changes], reader: Reader
 ) -> list[Callable[[], ColumnDiff]]:
-    """A step for each column. `changed` counts its changed rows; `work` names the differences."""
+    """A step for each column. `changed` counts its changed rows."""
     summed = [p for p in changed if p.kind in NUMBERS and _sized(sides, p) and not reader.masked(p)]
     whole = entire(replace(sides, pairs=tuple(summed)))
     before, after = (
@@ -39,13 +40,15 @@ def column_diffs(
     sums = {pair: (*old, *new) for pair, old, new in zip(summed, before, after, strict=True)}
 
     def column_diff(pair: Pair, rows: int) -> ColumnDiff:
-        condition = pair.changed(sides.spelling, pair.old, pair.new)
-        source = f"{work} WHERE fate = {Fate.CHANGED} AND {condition}"
+        table, held, commonest = astuple(changes[pair])
+        condition = held.changed(sides.spelling, pair.old, pair.new)
+        source = f"{table} WHERE fate = {Fate.CHANGED} AND {condition}"
+        both = f"{pair.old}, {pair.new}"
+        counted = commonest or f"(SELECT {both}, COUNT(*) AS n FROM {source} GROUP BY {both}) AS c"
         sized = _sized(sides, pair) and not reader.masked(pair)
-        nulls = [sides.spelling.count_if(f"{value} IS NULL") for value in (pair.new, pair.old)]
-        ((to_null, from_null), steps), transitions = together(
-            lambda: aggregate(sides.engine, [nulls, _steps(sides, pair) if sized else []], source),
-            lambda: () if reader.masked(pair) else _transitions(sides, source, pair, reader),
+        (to_null, from_null, *steps), transitions = together(
+            lambda: _measured(sides, source, pair, sized=sized),
+            lambda: () if reader.masked(pair) else _transitions(sides, counted, pair, reader),
         )
         return ColumnDiff(
             pair.name,
@@ -81,11 +84,10 @@ def _sized(sides: Sides, pair: Pair) -> bool:
     return pair.kind in (*NUMBERS, *TIMES) and bool(sides.spelling.measure("v", pair.type))
 
 
-def _transitions(sides: Sides, source: str, pair: Pair, reader: Reader) -> tuple[Transition, ...]:
+def _transitions(sides: Sides, counted: str, pair: Pair, reader: Reader) -> tuple[Transition, ...]:
     found = sides.engine.query(
-        f"SELECT {reader.sql(pair, pair.old)}, {reader.sql(pair, pair.new)}, COUNT(*) AS n"
-        f" FROM {source} GROUP BY {pair.old}, {pair.new}"
-        f" ORDER BY n DESC, {pair.old} NULLS LAST, {pair.new} NULLS LAST LIMIT {TRANSITIONS}"
+        f"SELECT {reader.sql(pair, pair.old)}, {reader.sql(pair, pair.new)}, n FROM {counted}"
+        f" ORDER BY n DESC, c.{pair.old} NULLS LAST, c.{pair.new} NULLS LAST LIMIT {TRANSITIONS}"
     )
     return tuple(
         Transition(reader.stored(pair, BEFORE, old), reader.stored(pair, AFTER, new), rows)
@@ -93,19 +95,23 @@ def _transitions(sides: Sides, source: str, pair: Pair, reader: Reader) -> tuple
     )
 
 
-def _steps(sides: Sides, pair: Pair) -> list[str]:
+def _measured(sides: Sides, source: str, pair: Pair, *, sized: bool) -> tuple[Any, ...]:
+    """The changes to NULL and from it, and then what `_movement` needs."""
     spelling = sides.spelling
+    asked = [spelling.count_if(f"{value} IS NULL") for value in (pair.new, pair.old)]
+    if not sized:
+        return sides.engine.row(f"SELECT {', '.join(asked)} FROM {source}")
     old, new = spelling.measure(pair.old, pair.type), spelling.measure(pair.new, pair.type)
-    step = f"({new} - {old})"
+    step = "(ends - starts)"
     if pair.kind == "float":
         step = f"CASE WHEN {spelling.is_finite(step)} THEN {step} END"
-    ratio = f"CAST({new} AS {spelling.double}) / NULLIF(CAST({old} AS {spelling.double}), 0)"
-    starts = f"CASE WHEN {new} IS NOT NULL THEN {old} END"
-    return [
-        *(f"{name}({step})" for name in ("COUNT", "MIN", "MAX")),
-        *(f"{name}({ratio})" for name in ("COUNT", "MIN", "MAX")),
-        f"MIN({starts}) < MAX({starts})",
-    ]
+    ratio = f"CAST(ends AS {spelling.double}) / NULLIF(CAST(starts AS {spelling.double}), 0)"
+    sizes = f"SELECT {pair.old}, {pair.new}, {old} AS starts, {new} AS ends FROM {source}"
+    steps = f"SELECT *, {step} AS step, {ratio} AS ratio FROM ({spelling.once(sizes)}) AS s"
+    starts = "CASE WHEN ends IS NOT NULL THEN starts END"
+    asked += [f"{name}({each})" for each in ("step", "ratio") for name in ("COUNT", "MIN", "MAX")]
+    asked += [f"MIN({starts}) < MAX({starts})"]
+    return sides.engine.row(f"SELECT {', '.join(asked)} FROM ({spelling.once(steps)}) AS m")
 
 
 def _movement(

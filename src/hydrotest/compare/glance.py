@@ -8,14 +8,12 @@ from hydrotest.compare.matching import same_key
 from hydrotest.compare.pairs import Key, Pair, any_of
 from hydrotest.compare.sides import SIDES, Sides, aggregate
 
-MANY = 0.25
-"""Where a greater share of the rows differs, it does not pay to set the others aside."""
-
+_OFTEN = 0.005
 _PARTNERS = 2_500
 
 
 class Glance(Struct, frozen=True):
-    """Of the rows that found a partner: the share that differs, and in which columns."""
+    """Of the rows that found a partner: the share that differs, and the columns that often do."""
 
     share: float
     columns: tuple[Pair, ...]
@@ -37,5 +35,7 @@ def glance(sides: Sides, key: Key, rows: int) -> Glance:
         [["COUNT(*)", spelling.count_if(any_of(differs))], list(map(spelling.count_if, differs))],
         f"({old}) AS b JOIN ({new}) AS a ON {same_key(sides, key)}",
     )
-    columns = tuple(pair for pair, count in zip(others, counts, strict=True) if count)
+    columns = tuple(
+        pair for pair, count in zip(others, counts, strict=True) if count > met * _OFTEN
+    )
     return Glance(differing / max(met, 1), columns)

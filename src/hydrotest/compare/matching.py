@@ -4,7 +4,7 @@ Each has a column `fate`, and the columns `old` and `new` of every pair. An adde
 is NULL on its other side.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
 from hydrotest.compare.pairs import Key, Pair, aliases, any_of
@@ -30,7 +30,7 @@ def by_unique_key(sides: Sides, key: Key, *, whole_rows: bool, null_keys: bool =
     kept = {} if whole_rows else {pair: f"{alone} OR {d}" for pair, d in differs.items()}
     old, new = (sides.rows(side, sides.pairs) for side in SIDES)
     return (
-        f"SELECT {_fate(sides, others)} AS fate, {_cells(sides.pairs, kept)}"
+        f"SELECT {_fate(sides, others)} AS fate, {', '.join(cells(sides.pairs, kept))}"
         f" FROM ({old}) AS b FULL JOIN ({new}) AS a ON {same_key(sides, key, nulls=null_keys)}"
         f" WHERE {any_of([alone, *differs.values()])}"
     )
@@ -41,14 +41,14 @@ def by_value(sides: Sides, key: Key) -> str:
     others = [pair for pair in sides.pairs if pair not in key]
     rows = leftovers(sides, key)
     if not key:
-        cells = ", ".join(
+        values = ", ".join(
             f"CASE WHEN side = {BEFORE} THEN {pair.alias} END AS {pair.old},"
             f" CASE WHEN side = {AFTER} THEN {pair.alias} END AS {pair.new}"
             for pair in sides.pairs
         )
         return (
             f"SELECT CASE WHEN is_close THEN {Fate.CLOSE} WHEN side = {AFTER} THEN {Fate.ADDED}"
-            f" ELSE {Fate.REMOVED} END AS fate, {cells}"
+            f" ELSE {Fate.REMOVED} END AS fate, {values}"
             f" FROM ({rows}) AS l WHERE side = {AFTER} OR NOT is_close"
         )
     parts = ", ".join(sides.spelling.partition(pair.alias, pair.type) for pair in key)
@@ -58,7 +58,7 @@ def by_value(sides: Sides, key: Key) -> str:
         f"WITH slotted AS (SELECT *, CASE WHEN {lone} THEN -1 ELSE side END AS slot"
         f" FROM ({rows}) AS l)"
         f" SELECT CASE WHEN a.is_close THEN {Fate.CLOSE} ELSE {_fate(sides, others)} END AS fate,"
-        f" {_cells(sides.pairs, {})}"
+        f" {', '.join(cells(sides.pairs, {}))}"
         f" FROM (SELECT * FROM slotted WHERE side = {BEFORE} AND NOT is_close) AS b"
         f" FULL JOIN (SELECT * FROM slotted WHERE side = {AFTER}) AS a"
         f" ON {same_key(sides, key)} AND b.slot = a.slot"
@@ -126,8 +126,8 @@ def _fate(sides: Sides, others: Sequence[Pair]) -> str:
     )
 
 
-def _cells(pairs: Sequence[Pair], kept_if: dict[Pair, str]) -> str:
-    return ", ".join(
+def cells(pairs: Sequence[Pair], kept_if: dict[Pair, str]) -> Iterator[str]:
+    return (
         f"CASE WHEN {kept_if[pair]} THEN {side}.{pair.alias} END AS {name}"
         if pair in kept_if
         else f"{side}.{pair.alias} AS {name}"

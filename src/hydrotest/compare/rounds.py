@@ -1,7 +1,7 @@
 """Many questions about differences that are not stored, in few runs of the query that finds them.
 
 Each step runs until it asks something that has no answer yet. The open questions then go to the
-server as one statement, and the steps start over with the answers at hand.
+server, as one statement for each such query, and the steps start over with the answers at hand.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,13 +10,13 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
+from hydrotest.compare.differences import Differences
 from hydrotest.compare.sides import Sides
 from hydrotest.engines import Engine
 from hydrotest.project.templates import Rows
 
 Run = Callable[..., list[Any]]
 
-_WORK = "hydrotest_work"
 _MARK = "hydrotest_row"
 _MOST_COLUMNS = 1500
 
@@ -36,30 +36,37 @@ def together(*steps: Callable[[], object]) -> list[Any]:
     return results
 
 
-def in_rounds(sides: Sides, work: str) -> tuple[Sides, str, Run]:
-    """The sides and the name of the differences that steps must use, and what runs the steps."""
-    if sides.spelling.stores_differences:
-        return sides, work, together
-    rounds = _Rounds(sides.engine, work)
+def in_rounds(sides: Sides, differences: Differences) -> tuple[Sides, Differences, Run]:
+    """The sides and the differences that steps must use, and what runs the steps."""
+    if sides.spelling.stores_differences or not differences.work:
+        return sides, differences, together
+    rounds = _Rounds(sides.engine)
     before, after = (replace(table, engine=cast("Engine", rounds)) for table in sides.tables)
-    return replace(sides, tables=(before, after)), _WORK, rounds.run
+    changes = {p: replace(c, rows=rounds.name(c.rows)) for p, c in differences.changes.items()}
+    named = replace(differences, work=rounds.name(differences.work), changes=changes)
+    return replace(sides, tables=(before, after)), named, rounds.run
 
 
 class _Rounds:
     """Stands in for an engine."""
 
-    def __init__(self, engine: Engine, work: str) -> None:
-        self._engine, self._work = engine, work
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._names: dict[str, str] = {}
         self._answers: dict[str, Rows] = {}
-        self._open: dict[str, None] = {}
+        self._open: dict[str, str] = {}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)
 
+    def name(self, rows: str) -> str:
+        """What questions must say after FROM, in place of `rows`."""
+        return self._names.setdefault(rows, f"hydrotest_{len(self._names)}_work")
+
     def query(self, sql: str) -> Rows:
         if sql not in self._answers:
-            if f"FROM {_WORK}" in sql:
-                self._open[sql] = None
+            if rows := next((r for r, name in self._names.items() if f"FROM {name}" in sql), None):
+                self._open[sql] = rows
                 raise _UnansweredError
             self._answers[sql] = self._engine.query(sql)
         return self._answers[sql]
@@ -71,20 +78,28 @@ class _Rounds:
         while True:
             with suppress(_UnansweredError):
                 return together(*steps)
-            for questions in _narrow_enough(list(self._open)):
-                self._ask(questions)
+            batches = [
+                (rows, questions)
+                for rows in self._names
+                for questions in _narrow_enough([q for q, r in self._open.items() if r == rows])
+            ]
+            answers = self._engine.query_together([self._statement(*batch) for batch in batches])
+            for (_, questions), found in zip(batches, answers, strict=True):
+                self._remember(questions, found)
             self._open.clear()
 
-    def _ask(self, questions: list[str]) -> None:
+    def _statement(self, rows: str, questions: list[str]) -> str:
         """A join that never matches stacks results whose columns differ, and keeps their types."""
         first, *more = (
             f"(SELECT ROW_NUMBER() OVER () AS {_MARK}, q.* FROM ({sql}) AS q) AS q{number}"
             for number, sql in enumerate(questions)
         )
-        found = self._engine.query(
-            f"WITH {_WORK} AS MATERIALIZED (SELECT * FROM {self._work}) SELECT * FROM {first}"
+        return (
+            f"WITH {self._names[rows]} AS MATERIALIZED (SELECT * FROM {rows}) SELECT * FROM {first}"
             + "".join(f" FULL JOIN {each} ON FALSE" for each in more)
         )
+
+    def _remember(self, questions: list[str], found: Rows) -> None:
         starts = [place for place, column in enumerate(found.columns) if column.name == _MARK]
         for sql, start, end in zip(questions, starts, [*starts[1:], None], strict=True):
             rows = {row[start]: row[start + 1 : end] for row in found.rows if row[start]}

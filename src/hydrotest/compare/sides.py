@@ -65,6 +65,13 @@ class Sides(Struct, frozen=True):
         filters = ((*self.filters[BEFORE], before), (*self.filters[AFTER], after))
         return replace(self, filters=filters)
 
+    def sliced(self, pairs: Sequence[Pair], count: int) -> list["Sides"]:
+        """Rows with the same values in `pairs` fall in the same slice."""
+        if count < 2 or not pairs:
+            return [self]
+        old, new = (f"ABS(MOD({self.fingerprint(side, pairs)}, {count}))" for side in SIDES)
+        return [self.where(f"{old} = {n}", f"{new} = {n}") for n in range(count)]
+
     def find(self, name: str) -> Pair | None:
         """The pair of this name, on either side."""
         exact = (pair for pair in self.pairs if name in (pair.name, pair.before.name))

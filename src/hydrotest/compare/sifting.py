@@ -15,10 +15,11 @@ from math import ceil
 from msgspec import Struct
 
 from hydrotest.compare.crossing import on_both
-from hydrotest.compare.glance import MANY, glanced_rows
+from hydrotest.compare.glance import glanced_rows
+from hydrotest.compare.outline import find_suspects
 from hydrotest.compare.pairs import Key, aliases
 from hydrotest.compare.sides import AFTER, BEFORE, SIDES, Sides, line_up
-from hydrotest.compare.suspects import find_suspects, fingerprints, is_sound, narrowed
+from hydrotest.compare.suspects import fingerprints, is_sound, narrowed
 from hydrotest.engines import Engine, Table, connect
 from hydrotest.engines.spelling import Hashing
 from hydrotest.results.diff import SideCounts
@@ -26,6 +27,9 @@ from hydrotest.settings.diff import DiffSettings
 
 SLICE = 8_000_000
 """The rows of a side whose hashes are held in memory at a time. Each slice costs a scan."""
+
+MANY = 0.25
+"""Where a greater share of the rows differs, it does not pay to set the others aside."""
 
 _MOST_SUSPECTS = 2_000_000
 

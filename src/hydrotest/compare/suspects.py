@@ -9,25 +9,25 @@ from contextlib import ExitStack
 
 from msgspec import Struct
 
-from hydrotest.compare.pairs import Key, any_of
+from hydrotest.compare.pairs import Key, Pair, any_of
 from hydrotest.compare.sides import SIDES, Sides
 from hydrotest.engines import Engine
-from hydrotest.results.diff import SideCounts
 
 
 class Suspects(Struct, frozen=True):
-    """`unique` says that the key was found never to repeat, and never to be NULL."""
+    """A table of scratch with the column `place`, and how many rows it has."""
 
     table: str
     number: int
-    unique: bool = False
 
 
-def work_table(engine: Engine, query: str, stack: ExitStack) -> str:
-    """The name of a new table in scratch, which `stack` drops."""
+def work_table(engine: Engine, queries: Sequence[str], stack: ExitStack) -> str:
+    """The name of a new table in scratch with the rows of all the queries. `stack` drops it."""
     relation = engine.scratch.temporary("diff")
-    engine.create(relation, query)
+    engine.create(relation, queries[0])
     stack.callback(engine.drop, relation)
+    for query in queries[1:]:
+        engine.query(f"INSERT INTO {engine.name(relation)} {query}")
     return engine.name(relation)
 
 
@@ -52,17 +52,17 @@ def same_rows(sides: Sides) -> bool:
     return bool(before == after)
 
 
-def find_suspects(
-    sides: Sides, key: Key, counts: SideCounts, stack: ExitStack, *, sound_before: bool
-) -> Suspects:
+def grouped_suspects(sides: Sides, key: Key, stack: ExitStack) -> Suspects:
     old, new = (fingerprints(sides, side, key, sides.spelling.fingerprint) for side in SIDES)
-    # A join is the quicker way, but would multiply the rows of a key that repeats on both sides.
-    found = _by_joining(sides, old, new, counts, stack) if sound_before else None
-    return found or stored_suspects(sides.engine, _by_grouping(old, new, keyed=bool(key)), stack)
+    suspect = "2 * SUM(side) <> COUNT(*)"
+    if key:
+        suspect += " OR COUNT(*) <> 2 OR COALESCE(MIN(content) <> MAX(content), TRUE)"
+    places = f"SELECT place FROM ({old} UNION ALL {new}) AS r GROUP BY place HAVING {suspect}"
+    return stored_suspects(sides.engine, places, stack)
 
 
 def stored_suspects(engine: Engine, places: str, stack: ExitStack) -> Suspects:
-    table = work_table(engine, places, stack)
+    table = work_table(engine, [places], stack)
     return Suspects(table, engine.row(f"SELECT COUNT(*) FROM {table}")[0])
 
 
@@ -76,10 +76,15 @@ def _has_null(side: int, key: Key) -> str:
 
 
 def fingerprints(
-    sides: Sides, side: int, key: Key, hashed: Callable[[Sequence[tuple[str, str]]], str]
+    sides: Sides,
+    side: int,
+    key: Key,
+    hashed: Callable[[Sequence[tuple[str, str]]], str],
+    carried: Sequence[Pair] = (),
 ) -> str:
-    """`content` is NULL where the key has a NULL."""
-    others = [pair for pair in sides.pairs if pair not in key] or key
+    """`content` covers what is not `carried` as a column. It is NULL where the key has a NULL."""
+    apart = {pair.number for pair in (*key, *carried)}
+    others = [pair for pair in sides.pairs if pair.number not in apart] or key
     place, content = (
         hashed([(pair.values[side], pair.type) for pair in pairs])
         for pairs in (key or others, others)
@@ -87,32 +92,5 @@ def fingerprints(
     selected = f"{side} AS side, {place} AS place"
     if key:
         selected += f", CASE WHEN NOT {_has_null(side, key)} THEN {content} END AS content"
+    selected += "".join(f", {pair.values[side]} AS {pair.alias}" for pair in carried)
     return f"SELECT {selected} FROM {sides.source(side)}"
-
-
-def _by_joining(
-    sides: Sides, old: str, new: str, counts: SideCounts, stack: ExitStack
-) -> Suspects | None:
-    """`None` where more rows found a partner after than before, so that a key repeats there."""
-    table = work_table(
-        sides.engine,
-        "SELECT COALESCE(a.place, b.place) AS place, b.place IS NULL AS added,"
-        " a.place IS NULL AS removed, COALESCE(a.content, b.content) IS NULL AS null_key"
-        f" FROM ({old}) AS b FULL JOIN ({new}) AS a ON b.place = a.place"
-        " WHERE COALESCE(b.content <> a.content, TRUE)",
-        stack,
-    )
-    flags = ", ".join(map(sides.spelling.count_if, ("added", "removed", "null_key")))
-    number, added, removed, null_keys, new_keys = sides.engine.row(
-        f"SELECT COUNT(*), {flags}, COUNT(DISTINCT CASE WHEN added THEN place END) FROM {table}"
-    )
-    if counts.before - removed != counts.after - added:
-        return None
-    return Suspects(table, number, unique=new_keys == added and not null_keys)
-
-
-def _by_grouping(old: str, new: str, *, keyed: bool) -> str:
-    suspect = "2 * SUM(side) <> COUNT(*)"
-    if keyed:
-        suspect += " OR COUNT(*) <> 2 OR COALESCE(MIN(content) <> MAX(content), TRUE)"
-    return f"SELECT place FROM ({old} UNION ALL {new}) AS r GROUP BY place HAVING {suspect}"

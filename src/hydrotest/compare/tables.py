@@ -12,6 +12,7 @@ from hydrotest.compare.blame import SettingError
 from hydrotest.compare.columns import column_diffs, uneven_columns
 from hydrotest.compare.crossing import must_cross, on_one_engine
 from hydrotest.compare.detail import DETAILED_ROWS, with_detail
+from hydrotest.compare.differences import Changes, Differences, tally
 from hydrotest.compare.equality import DEFAULTS
 from hydrotest.compare.export import check_destination, export
 from hydrotest.compare.keys import find_key, given_key
@@ -24,7 +25,7 @@ from hydrotest.compare.renames import renames
 from hydrotest.compare.rounds import in_rounds
 from hydrotest.compare.samples import ROWS, changed_rows, lone_rows
 from hydrotest.compare.schema import schema_diff
-from hydrotest.compare.sides import AFTER, BEFORE, Sides, aggregate, line_up
+from hydrotest.compare.sides import AFTER, BEFORE, Sides, line_up
 from hydrotest.compare.sifting import can_sift, sift
 from hydrotest.compare.unshared import NONE, Unshared, unshared, with_unshared
 from hydrotest.compare.unstored import unstored_differences
@@ -92,8 +93,8 @@ def compare(
         )
         own = unshared(sides) if found and not differences.duplicate_keys else NONE
         if differences.work:
-            work, limit = differences.work, DETAILED_ROWS if detail else ROWS
-            diff = _described(diff, sides, found, own, work, differences.tally, privacy, limit)
+            limit = DETAILED_ROWS if detail else ROWS
+            diff = _described(diff, sides, found, own, differences, privacy, limit)
         _check_balance(diff, counts)
         if output and differences.work:
             export(sides, found, own, differences.work, Reader(sides, privacy), output)
@@ -157,13 +158,15 @@ def _described(
     sides: Sides,
     key: Key,
     own: Unshared,
-    work: str,
-    tally: rows.Tally | None,
+    differences: Differences,
     privacy: Privacy,
     limit: int,
 ) -> TableDiff:
-    sides, work, run = in_rounds(sides, work)
-    [(fates, changed)] = run(lambda: tally or _tally(sides, key, work))
+    sides, differences, run = in_rounds(sides, differences)
+    work, others = differences.work, [pair for pair in sides.pairs if key and pair not in key]
+    assert work
+    [(fates, changed)] = run(lambda: differences.tally or tally(sides, others, work))
+    changes = {pair: differences.changes.get(pair) or Changes(work, pair) for pair in changed}
     every = (*sides.pairs, *own[BEFORE], *own[AFTER])
     shown = every if fates[Fate.ADDED] or fates[Fate.REMOVED] else (*key, *changed)
     reader = Reader(replace(sides, pairs=shown), privacy)
@@ -181,7 +184,7 @@ def _described(
         partial(lone, Fate.ADDED, ((), own[AFTER])),
         partial(lone, Fate.REMOVED, (own[BEFORE], ())),
         lambda: changed_rows(sides, work, key, list(changed), reader, limit) if changed else (),
-        *column_diffs(sides, work, changed, reader),
+        *column_diffs(sides, changed, changes, reader),
     )
     return replace(
         diff,
@@ -196,16 +199,6 @@ def _described(
         uneven_columns=tuple(pair.name for pair in uneven),
         samples=Samples(examples, added, removed),
     )
-
-
-def _tally(sides: Sides, key: Key, work: str) -> rows.Tally:
-    spelling = sides.spelling
-    others = [pair for pair in sides.pairs if pair not in key] if key else []
-    changes = (f"fate = {Fate.CHANGED} AND {p.changed(spelling, p.old, p.new)}" for p in others)
-    groups = [[f"fate = {fate}" for fate in Fate], list(changes)]
-    met, counts = aggregate(sides.engine, [list(map(spelling.count_if, g)) for g in groups], work)
-    fates = dict(zip(Fate, met, strict=True))
-    return fates, {pair: count for pair, count in zip(others, counts, strict=True) if count}
 
 
 def _check_balance(diff: TableDiff, counts: SideCounts) -> None:

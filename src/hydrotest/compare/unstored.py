@@ -5,13 +5,16 @@ first surveys the tables. It shows whether the key is unique, and where the rows
 stored, so that later rounds read only those.
 """
 
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from hydrotest.compare.differences import Changes, Differences, Tally
 from hydrotest.compare.matching import Fate, by_unique_key, by_value, same_key
-from hydrotest.compare.pairs import Key, any_of
-from hydrotest.compare.rows import Differences, Tally, is_large, key_faults
+from hydrotest.compare.pairs import Key, Pair, any_of
+from hydrotest.compare.rows import is_large, key_faults
 from hydrotest.compare.sides import SIDES, Sides
 from hydrotest.engines.spelling import Locator
 from hydrotest.results.diff import SideCounts
@@ -19,12 +22,21 @@ from hydrotest.results.diff import SideCounts
 MOST_LOCATED = 150_000
 """Past this many rows in a part, it is quicker to read the tables again than to pick rows."""
 
+THINNED = 256
+"""Where many rows changed, samples are taken from one in this many."""
+
+ENOUGH = 120
+"""So many must then be left, on average."""
+
 
 class _Survey(Struct, frozen=True):
-    """Counts of the rows of a full join. The places are those of the rows that differ."""
+    """Counts of the rows of a full join. Places are `None` where there are too many.
 
-    old_places: str | None
-    new_places: str | None
+    Each side has the `places` of all rows that differ, and the `few` that will do for samples.
+    """
+
+    places: tuple[str | None, ...]
+    few: tuple[str | None, ...]
     joined: int
     differing: int
     added: int
@@ -52,17 +64,35 @@ def unstored_differences(
         if not whole_rows:
             return Differences(None)
         sides = sides.where("FALSE", "FALSE")
-    elif locator and all(survey.differing <= MOST_LOCATED for survey in surveys):
-        places = zip(*((s.old_places, s.new_places) for s in surveys), strict=True)
-        lists = (sides.engine.literal(" ".join(filter(None, each))) for each in places)
-        sides = sides.where(*map(locator.among.format, lists))
-    query = by_unique_key(sides, key, whole_rows=whole_rows, null_keys=False)
-    return Differences(_work(query), tally=_tally(sides, key, surveys))
+    fates, changed = tally = _tally(sides, key, surveys)
+    match = partial(by_unique_key, key=key, whole_rows=whole_rows, null_keys=False)
+    located = _located(sides, locator, [survey.places for survey in surveys])
+    few = _located(sides, locator, [survey.few for survey in surveys])
+    if whole_rows or not few or fates[Fate.CHANGED] < ENOUGH * THINNED:
+        return Differences(_work(match(located or sides)), tally=tally)
+    # A narrow join is far quicker to ask about. Two run at once, unless each must pick its rows.
+    columns = list(changed)
+    changes: dict[Pair, Changes] = {}
+    for some in [columns] if located else [columns[::2], columns[1::2]]:
+        narrow = _work(match(replace(located or sides, pairs=(*key, *some))))
+        rows = _work(f"SELECT fate{''.join(f', {p.old}, {p.new}' for p in some)} FROM {narrow}")
+        changes |= {pair: Changes(rows, pair) for pair in some}
+    return Differences(_work(match(few)), tally=tally, changes=changes)
 
 
 def _read(*row: Any) -> _Survey:
-    fields: list[Any] = [*row[:8], row[8:]]
+    fields: list[Any] = [row[:2], row[2:4], *row[4:10], row[10:]]
     return _Survey(*fields)
+
+
+def _located(
+    sides: Sides, locator: Locator | None, places: list[tuple[str | None, ...]]
+) -> Sides | None:
+    """Only the rows at the places that each part gave."""
+    if not locator or any(None in part for part in places):
+        return None
+    lists = (" ".join(filter(None, side)) for side in zip(*places, strict=True))
+    return sides.where(*(locator.among.format(sides.engine.literal(each)) for each in lists))
 
 
 def _tally(sides: Sides, key: Key, surveys: list[_Survey]) -> Tally:
@@ -83,12 +113,15 @@ def _work(query: str) -> str:
 
 def _halves(sides: Sides, key: Key) -> list[Sides]:
     """A server runs a full join on one core. Rows that could be partners fall in the same half."""
-    old, new = (sides.spelling.half([(p.values[side], p.type) for p in key]) for side in SIDES)
-    return [sides.where(old, new), sides.where(f"NOT {old}", f"NOT {new}")]
+    old, new = (sides.spelling.scatter([(p.values[s], p.type) for p in key]) for s in SIDES)
+    return [sides.where(f"{old} {half}", f"{new} {half}") for half in ("< 0", ">= 0")]
 
 
 def _survey(sides: Sides, key: Key, counts: SideCounts, locator: Locator | None) -> str:
-    """The limit stops a join that a repeated key would multiply."""
+    """`changes` has a flag for each column, and a last one for the rows that may be samples.
+
+    The limit stops a join that a repeated key would multiply.
+    """
     spelling, place = sides.spelling, locator.place if locator else "NULL"
     old, new = (
         sides.rows(side, sides.pairs).replace("SELECT", f"SELECT {place} AS place,", 1)
@@ -96,14 +129,15 @@ def _survey(sides: Sides, key: Key, counts: SideCounts, locator: Locator | None)
     )
     others = [pair for pair in sides.pairs if pair not in key]
     lone = "b.side IS NULL OR a.side IS NULL"
+    values = [(f"COALESCE(a.{pair.alias}, b.{pair.alias})", pair.type) for pair in key]
     differs = any_of([spelling.differs(f"b.{p.alias}", f"a.{p.alias}") for p in others])
-    flags = (pair.changed(spelling, f"b.{pair.alias}", f"a.{pair.alias}") for pair in others)
+    flags = [pair.changed(spelling, f"b.{pair.alias}", f"a.{pair.alias}") for pair in others]
+    flags.append(f"MOD({spelling.scatter(values)}, {THINNED}) = 0")
     # NULL for identical rows, which are the most, and which each count then passes over quickly.
     changes = (
-        f"CASE WHEN {lone} THEN ARRAY[FALSE] WHEN {differs}"
-        f" THEN ARRAY[{', '.join(flags) or 'FALSE'}] END"
+        f"CASE WHEN {lone} THEN ARRAY[{'FALSE, ' * len(others)}TRUE]"
+        f" WHEN {differs} THEN ARRAY[{', '.join(flags)}] END"
     )
-    values = [(f"COALESCE(a.{pair.alias}, b.{pair.alias})", pair.type) for pair in key]
     has_null = any_of([f"{value} IS NULL" for value, _ in values])
     joined = (
         f"SELECT b.side AS b_side, a.side AS a_side, b.place AS b_place, a.place AS a_place,"
@@ -115,11 +149,13 @@ def _survey(sides: Sides, key: Key, counts: SideCounts, locator: Locator | None)
     )
     listed = locator.listed if locator else "NULL"
     places = ", ".join(
-        f"CASE WHEN COUNT(changes) <= {MOST_LOCATED}"
-        f" THEN {listed.format(each, 'changes IS NOT NULL')} END"
+        f"CASE WHEN COUNT(*) FILTER (WHERE {wanted}) <= {MOST_LOCATED}"
+        f" THEN COALESCE({listed.format(each, wanted)}, '') END"
+        for wanted in ("changes IS NOT NULL", f"changes[{len(flags)}]")
         for each in ("b_place", "a_place")
     )
-    changed = ["TRUE = ANY (changes)", *(f"changes[{n + 1}]" for n in range(len(others)))]
+    by_column = (f"changes[{n + 1}]" for n in range(len(others)))
+    changed = [f"TRUE = ANY (changes[:{len(others)}])", *by_column]
     return (
         f"SELECT {places}, COUNT(*), COUNT(changes), COUNT(*) - COUNT(b_side),"
         " COUNT(*) - COUNT(a_side), COUNT(DISTINCT lone) FILTER (WHERE lone IS NOT NULL),"

@@ -164,6 +164,9 @@ class PostgresSpelling(Spelling):
             return _cast(text, self.double)
         return text if type in {*_INSTANTS, _TIME, "jsonb"} else value
 
+    def once(self, query: str) -> str:
+        return f"{query} OFFSET 0"
+
     def joins(self, left: str, right: str) -> str:
         """A full join needs an equality that can be hashed. In arrays, NULL equals NULL."""
         return f"(ARRAY[{left}] = ARRAY[{right}])"
@@ -185,10 +188,10 @@ class PostgresSpelling(Spelling):
         )
         return _CTID if found and found.rows else None
 
-    def half(self, values: Sequence[tuple[str, str]]) -> str:
+    def scatter(self, values: Sequence[tuple[str, str]]) -> str:
         quick = dict.fromkeys(_INTEGERS, "hashint8({})") | {"text": "hashtext({})"}
         hashes = (quick.get(type, "hash_array(ARRAY[{}])").format(value) for value, type in values)
-        return f"(COALESCE({' # '.join(hashes)}, 0) < 0)"
+        return f"COALESCE({' # '.join(hashes)}, 0)"
 
     def declared_keys(self, table: "Table") -> list[tuple[str, ...]]:
         if not (oid := _oid(table)):

@@ -155,6 +155,10 @@ class Spelling(ABC):
         """Those of some texts that are not NULL, with commas between."""
         return f"CONCAT_WS(', ', {texts})"
 
+    def once(self, query: str) -> str:
+        """The query, in a form whose columns are not computed again for each use."""
+        return query
+
     def count_if(self, condition: str) -> str:
         return f"COUNT(CASE WHEN {condition} THEN 1 END)"
 
@@ -166,9 +170,9 @@ class Spelling(ABC):
         """`None` where the engine cannot go straight to a row of this table."""
         return None
 
-    def half(self, values: Sequence[tuple[str, str]]) -> str:
-        """A condition that about half of all values meet. It is never NULL."""
-        return f"({self.fingerprint(values)} < 0)"
+    def scatter(self, values: Sequence[tuple[str, str]]) -> str:
+        """A whole number of either sign, spread evenly, for dealing rows out. It is never NULL."""
+        return self.fingerprint(values)
 
     def declared_keys(self, table: "Table") -> list[tuple[str, ...]]:
         """The table's primary key, and then its unique constraints."""
