@@ -318,6 +318,21 @@ def test_new_columns_are_tried_on_the_bases_incremental_table(folder):
     assert outcome.one(layer="build", table="synced")["status"] == "passed"
 
 
+def test_a_new_type_or_a_snapshots_new_column_is_tried_on_the_bases_table(folder):
+    def version(n, deletes):
+        config = f"strategy='check', check_cols='all', unique_key='id', hard_deletes='{deletes}'"
+        body = f"{{{{ config({config}) }}}} select 1 as id"
+        return {
+            "models/m.sql": "{{ config(materialized='incremental', unique_key='id') }}"
+            f"select 1 as id, {n} as n",
+            "snapshots/s.sql": f"{{% snapshot s %}}{body}{{% endsnapshot %}}",
+        }
+
+    outcome = folder.change(version("1", "ignore"), version("1.4", "new_record")).run("ci")
+    assert "dbt_is_deleted" in outcome.one(status="paused", table="s")["message"]
+    assert "n to the existing INTEGER" in outcome.one(status="warned", layer="build")["message"]
+
+
 def test_a_model_that_was_never_built_is_not_taken_for_a_typo(folder):
     model = "select md5(7::text) as id from range(2)"
     folder.write({"profiles.yml": PROFILE, "models/orders.sql": model, "models/p.yml": UNIQUE})
