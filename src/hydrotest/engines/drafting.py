@@ -68,7 +68,7 @@ class DraftingPublisher(Publisher):
     """An adapter calls `_lock` once it is connected."""
 
     def _lock(self) -> None:
-        self._lease = LeaseLock(self, self.home)
+        self._lease = LeaseLock(self, self.home, self.busy)
         self._marks: dict[Relation, str | None] = {}
         self._drafts: set[Relation] = set()
         self._places: set[tuple[str | None, str]] = set()

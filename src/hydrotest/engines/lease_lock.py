@@ -7,11 +7,12 @@ next N, which the server lets only one client do, and then drops the earlier one
 import re
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from threading import Event, RLock, Thread
 
-from hydrotest.engines.publishing import Publisher
+from hydrotest.engines.base import Engine
 from hydrotest.errors import HydrotestError, SqlError, UsageError
 from hydrotest.sql.names import Relation
 from hydrotest.sql.rows import rows_query
@@ -25,8 +26,8 @@ _NAME = re.compile(r"lease_(\d+)", re.IGNORECASE)
 class LeaseLock:
     """A worker's wrong clock can end a lease early, but cannot make two workers hold it."""
 
-    def __init__(self, engine: Publisher, schema: str) -> None:
-        self._engine, self._schema = engine, schema
+    def __init__(self, engine: Engine, schema: str, busy: Callable[[str], UsageError]) -> None:
+        self._engine, self._schema, self._refusal = engine, schema, busy
         self._holder = secrets.token_hex(8)
         self._number, self._renewed = 0, 0.0
         self._turn, self._ended = RLock(), Event()
@@ -112,7 +113,7 @@ class LeaseLock:
 
     def _busy(self, end: float) -> UsageError:
         ends = datetime.fromtimestamp(end, UTC)
-        return self._engine.busy(f"If it has died, its lock ends at {ends:%H:%M:%S} UTC.")
+        return self._refusal(f"If it has died, its lock ends at {ends:%H:%M:%S} UTC.")
 
     def _lost(self) -> UsageError:
         return UsageError(
