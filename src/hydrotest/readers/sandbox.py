@@ -116,7 +116,9 @@ def _known(value: Any) -> Any:
 def sandbox(native: bool = False) -> SandboxedEnvironment:
     """With `native`, an expression gives its value and not its text."""
     environment = (_NativeSandbox if native else _Sandbox)(
-        extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"], undefined=Undefined
+        extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"],
+        undefined=Undefined,
+        optimized=False,  # it costs more than a few renders gain
     )
     kinds = {"as_bool": (bool,), "as_number": (int, float), "as_native": ()}
     for name, types in kinds.items():

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple, Protocol
 import jinja2
 from jinja2 import nodes
 from jinja2.runtime import Context
-from jinja2.visitor import NodeTransformer
 
 from hydrotest.errors import HydrotestError, ProjectError
 from hydrotest.project.templates import Mark, Rendered
@@ -161,34 +160,18 @@ def _outputs(node: nodes.Node) -> Iterator[nodes.Output]:
             yield from _outputs(child)
 
 
-def _sources(tree: nodes.Template, text: str) -> dict[int, str]:
-    """The text of each printed expression, by the identity of its node."""
-
-    def printed(node: nodes.Node) -> Iterator[int]:
-        for child in node.iter_child_nodes():
-            if not isinstance(node, nodes.Output):
-                yield from printed(child)
-            elif not isinstance(child, nodes.TemplateData):
-                yield id(child)
-
-    tags = (tag for tag in TAGS.findall(text) if tag.startswith("{{"))
-    return dict(zip(printed(tree), tags, strict=False))
-
-
 def _filtered(node: nodes.Node, name: str) -> nodes.Filter:
-    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
+    place = {"lineno": node.lineno, "environment": node.environment}
+    return nodes.Filter(node, name, [], [], None, None, **place)
 
 
-class _Budgeted(NodeTransformer):
-    """Passes loops and `~` through the budget, since Jinja's sandbox has no hook for them."""
-
-    def visit_For(self, node: nodes.For) -> nodes.Node:
+def _budgeted(node: nodes.For | nodes.Concat) -> None:
+    """Pass a loop or a `~` through the budget, since Jinja's sandbox has no hook for them."""
+    if isinstance(node, nodes.For):
         node.iter = _filtered(node.iter, "_counted")
-        return self.generic_visit(node)
-
-    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
-        self.generic_visit(node)
-        return _filtered(nodes.List(node.nodes, lineno=node.lineno), "_joined")
+    else:
+        pieces = nodes.List(node.nodes, lineno=node.lineno, environment=node.environment)
+        node.nodes = [_filtered(pieces, "_joined")]
 
 
 def _compile(text: str, native: bool) -> tuple[CodeType, list[tuple[int, bool, str]]]:
@@ -196,14 +179,24 @@ def _compile(text: str, native: bool) -> tuple[CodeType, list[tuple[int, bool, s
 
     Printing a name that nothing defines is made an error, except in a SQL comment.
     """
-    tree: nodes.Template = _Budgeted().visit(sandbox(native).parse(text))
-    sources = _sources(tree, text)
-    assigned = {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"}
+    tree = sandbox(native).parse(text)
+    printed: list[int] = []
+    assigned = set()
+    for node in list(tree.find_all((nodes.For, nodes.Concat, nodes.Output, nodes.Name))):
+        if isinstance(node, nodes.For | nodes.Concat):
+            _budgeted(node)
+        elif isinstance(node, nodes.Output):
+            printed += (id(n) for n in node.nodes if not isinstance(n, nodes.TemplateData))
+        elif isinstance(node, nodes.Name) and node.ctx != "load":
+            assigned.add(node.name)
+    tags = (tag for tag in TAGS.findall(text) if tag.startswith("{{"))
+    sources = dict(zip(printed, tags, strict=False))
     pieces: list[tuple[int, bool, str]] = []
     for output in () if native else _outputs(tree):
         children, output.nodes, line_start = output.nodes, [], ""
         for child in children:
-            output.nodes.append(nodes.TemplateData(f"\ufdd0{len(pieces)}\ufdd1"))
+            marker = f"\ufdd0{len(pieces)}\ufdd1"
+            output.nodes.append(nodes.TemplateData(marker, environment=tree.environment))
             if isinstance(child, nodes.TemplateData):
                 pieces.append((child.lineno, True, child.data))
                 line_start = (line_start + child.data).rpartition("\n")[2]
@@ -212,7 +205,7 @@ def _compile(text: str, native: bool) -> tuple[CodeType, list[tuple[int, bool, s
             if isinstance(child, nodes.Name) and child.name not in assigned:
                 child = child if "--" in line_start else _filtered(child, "_known")
             output.nodes.append(child)
-    return sandbox(native).compile(tree.set_environment(sandbox(native))), pieces  # type: ignore[call-overload]
+    return sandbox(native).compile(tree), pieces
 
 
 class Compiled:

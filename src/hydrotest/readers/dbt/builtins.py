@@ -1,7 +1,7 @@
 """The macros that come with dbt. Each takes the scope, and then the template's arguments."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -175,7 +175,9 @@ def _register(signature: str, spellings: dict[str, cross_database.Spelling]) -> 
     name, _, inside = signature.partition("(")
     parameters = re.findall(r"\w+", inside)
 
-    def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
+        if len(args) == len(parameters) and not kwargs:
+            return args
         given = _DEFAULTS.get(name, {}) | dict(zip(parameters, args, strict=False)) | kwargs
         if len(args) > len(parameters) or given.keys() != set(parameters):
             raise ProjectError(f"wrong arguments for the macro {signature}")

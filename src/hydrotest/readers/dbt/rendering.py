@@ -186,17 +186,6 @@ def argument_value(value: Any, scope: Scope) -> Any:
     return evaluate(text, scope, native=True)
 
 
-class _WithArguments:
-    def __init__(self, scope: Scope, arguments: dict[str, Any]) -> None:
-        self._scope, self._arguments = scope, arguments
-
-    def __contains__(self, name: str) -> bool:
-        return name == "_arguments" or name in self._scope
-
-    def __getitem__(self, name: str) -> Any:
-        return self._arguments if name == "_arguments" else self._scope[name]
-
-
 class GenericTest(DbtTemplate, frozen=True, eq=False):
     """A call of the test macro `macro`. `text` spells out that call, and is not what is run."""
 
@@ -209,8 +198,9 @@ class GenericTest(DbtTemplate, frozen=True, eq=False):
                 key: value if key == "column_name" else argument_value(value, scope)
                 for key, value in self.arguments.items()
             }
-            call = f"{{{{ {self.macro}(**_arguments) }}}}"
-            return str(evaluate(call, _WithArguments(scope, arguments)))
+            package, _, name = self.macro.rpartition(".")
+            names = {"test": (scope[package] if package else scope)[name], "arguments": arguments}
+            return str(evaluate("{{ test(**arguments) }}", names))
         except HydrotestError as error:
             raise error.at(self.file, self.line) from None
 

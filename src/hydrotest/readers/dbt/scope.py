@@ -105,6 +105,7 @@ class Scope:
         self._strict = strict
         self._known: dict[str, Any] = {}
         self._macros: dict[Macro, Callable[..., Any]] = {}
+        self._dispatched: dict[tuple[str, str | None], Any] = {}
         self._depth = 0
 
     def __contains__(self, name: str) -> bool:
@@ -180,9 +181,11 @@ class Scope:
                 yield self._in_package(package, full) if package else self._macro(full)
 
     def dispatch(self, macro_name: str, macro_namespace: str | None = None) -> Any:
-        for found in self._candidates(macro_name, macro_namespace):
+        if (key := (macro_name, macro_namespace)) in self._dispatched:
+            return self._dispatched[key]
+        for found in self._candidates(*key):
             if found is not _ABSENT:
-                return found
+                return self._dispatched.setdefault(key, found)
         known = (name for macros in self.manifest.macros.of.values() for name in macros)
         raise ProjectError(
             f'no macro implements "{macro_name}" for {self.manifest.adapter}',
