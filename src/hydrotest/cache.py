@@ -4,16 +4,19 @@ A key must hold all that its result depends on, apart from code: any change to h
 libraries or Python starts a new cache. A folder that can't be written only costs time.
 """
 
+# pathlib is slow in bulk.
+# ruff: noqa: PTH111, PTH116, PTH120, PTH123
+
 import os
 import shutil
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
-from threading import get_ident
 
 _LIBRARIES = ("duckdb", "jinja2", "sqlglot")
 _KEPT_SECONDS = 30 * 24 * 3600
@@ -21,25 +24,27 @@ _CHECKSUM = sha256().digest_size
 
 
 def recall(key: str) -> bytes | None:
-    with suppress(OSError):
-        stored = _path(key).read_bytes()
+    with suppress(OSError), open(_path(key), "rb", buffering=0) as file:
+        stored = file.readall()
         if stored[:_CHECKSUM] == sha256(stored[_CHECKSUM:]).digest():
             return stored[_CHECKSUM:]
     return None
 
 
 def remember(key: str, data: bytes) -> None:
+    """A file that is read while it is written fails its checksum, and counts as absent."""
     with suppress(OSError):
-        path = _path(key)
-        _prepare(path.parent)
-        draft = path.with_suffix(f".{os.getpid()}-{get_ident()}")
-        draft.write_bytes(sha256(data).digest() + data)
-        draft.replace(path)
+        _prepare(_folder(_home()))
+        with open(_path(key), "wb", buffering=0) as file:
+            file.write(sha256(data).digest() + data)
 
 
-def _path(key: str) -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return _folder(home) / sha256(key.encode(errors="surrogatepass")).hexdigest()
+def _home() -> str:
+    return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+
+
+def _path(key: str) -> str:
+    return f"{_folder(_home())}/{sha256(key.encode(errors='surrogatepass')).hexdigest()}"
 
 
 @cache
@@ -48,10 +53,18 @@ def _folder(home: str) -> Path:
     if not Path(home).is_absolute():
         raise OSError("there is no cache folder")
     libraries = [spec.origin for name in _LIBRARIES if (spec := find_spec(name)) and spec.origin]
-    files = [*map(Path, libraries), *sorted(Path(__file__).parent.rglob("*.py"))]
-    stamps = [(str(file), file.stat().st_mtime_ns) for file in files]
+    files = [*libraries, *sorted(_modules(os.path.dirname(__file__)))]
+    stamps = [(file, os.stat(file).st_mtime_ns) for file in files]
     version = repr((sys.version, stamps, time.time() // _KEPT_SECONDS))
     return Path(home, "hydrotest", sha256(version.encode()).hexdigest()[:16])
+
+
+def _modules(folder: str) -> Iterator[str]:
+    for entry in os.scandir(folder):
+        if entry.name.endswith(".py"):
+            yield entry.path
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _modules(entry.path)
 
 
 @cache

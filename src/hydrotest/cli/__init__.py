@@ -84,7 +84,7 @@ def main() -> None:
     # A CI service cancels a job with SIGTERM. Scratch is then dropped as it is after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A run makes many small objects and few cycles; the default threshold costs a tenth of it.
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(1_000_000, 20, 20)
     # Windows gives a pipe its legacy code page, which cannot hold a report.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -55,7 +55,10 @@ _TYPES = {"DATE", "TIMESTAMP", "TIMESTAMPTZ"}
 def freeze(sql: str, dialect: str, clock: datetime) -> Iterator[Edit]:
     """The edits that make `sql` read `clock` as the present."""
     tokens, kinds = tokenize(sql, dialect), _FUNCTIONS | _OF_DIALECT.get(dialect, {})
+    names = {*kinds, *_DERIVED, "AGE", "AGO"}
     for index, token in enumerate(tokens):
+        if token.key and token.key not in names:
+            continue
         called = key_at(tokens, index + 1) == "("
         key = token.text.upper() if called and token.kind == "quoted" else token.key
         if key in _ZONED and dialect == "bigquery" and called and key_at(tokens, index + 2) != ")":

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 if TYPE_CHECKING:
     from hydrotest.sql.tokens import Token, Tokens
 
@@ -32,5 +34,5 @@ def _parts(first: "Token", path: str) -> "Iterator[Token]":
     for part in _PART.finditer(path):
         start, end = first.start + part.start(), first.start + part.end()
         if part.start():
-            yield first._replace(kind="symbol", key=".", text=".", start=start - 1, end=start)
-        yield first._replace(kind="quoted", key="", text=part[0].strip("`"), start=start, end=end)
+            yield replace(first, kind="symbol", key=".", text=".", start=start - 1, end=start)
+        yield replace(first, kind="quoted", key="", text=part[0].strip("`"), start=start, end=end)

@@ -6,8 +6,9 @@ the engine as written, and syntax that no parser here knows still runs.
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from msgspec import Struct
 from sqlglot import Dialect, TokenType
 from sqlglot.errors import TokenError
 
@@ -23,7 +24,7 @@ _KINDS: dict[TokenType, Kind] = {
 }
 
 
-class Token(NamedTuple):
+class Token(Struct, frozen=True, gc=False):
     """`key` is a word in upper case or a symbol, and is empty for what is quoted or a number."""
 
     kind: Kind

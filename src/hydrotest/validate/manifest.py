@@ -158,6 +158,8 @@ def _difference(ours: Rendered, sql: str, dialect: str) -> NodeError | None:
 
 def _essence(token: Token | None) -> tuple[str, str] | None:
     """A quoted name equals a bare one that is written in upper case."""
-    if token and token.is_name:
+    if token is None:
+        return None
+    if token.is_name:
         return "name", token.key or token.text
-    return token and (token.kind, _OF_A_RUN.sub("", token.text))
+    return token.kind, _OF_A_RUN.sub("", token.text)
