@@ -89,7 +89,7 @@ class Gate(Pipeline):
         workspace = self.workspace
 
         def stored(env: str | None) -> Stored | None:
-            return Stored(workspace.base_in(env) or base, workspace.engine) if env else None
+            return workspace.stored_base(env, base) if env else None
 
         if self.request.against:
             workspace.project_in(self.request.against)

@@ -18,7 +18,7 @@ from hydrotest.gate.request import Request
 from hydrotest.git import Hunk, Repository, Snapshot
 from hydrotest.project import Project
 from hydrotest.project.environment import EMBEDDED
-from hydrotest.readers import read_project
+from hydrotest.readers import ReadOptions, read_project
 from hydrotest.readers.fixtures import shown
 from hydrotest.results import Report, Result
 from hydrotest.results.excerpts import with_excerpt
@@ -91,12 +91,13 @@ class Workspace(ExitStack):
         here = project.environment.name == self.project.environment.name
         return Binder(project, session, (inputs or session) if is_live and here else None)
 
+    def _options(self, env: str | None, *, tests: bool = True) -> ReadOptions:
+        return replace(self.request.read, env=env, manifest=None, tests=tests)
+
     def project_in(self, env: str) -> Project:
         """The work tree's project, as it is in another environment."""
         if env not in self._projects:
-            self._projects[env] = read_project(
-                self.request.root, replace(self.request.read, env=env, manifest=None)
-            )
+            self._projects[env] = read_project(self.request.root, self._options(env))
         return self._projects[env]
 
     @cached_property
@@ -119,11 +120,11 @@ class Workspace(ExitStack):
             self._bases[name] = base and with_past_files(base, self.snapshot)
         return self._bases[name]
 
-    def _read_base(self, env: str | None) -> Project | None:
+    def _read_base(self, env: str | None, *, tests: bool = True) -> Project | None:
         snapshot, request = self.snapshot, self.request
         if not snapshot.find(request.root):
             return None
-        options = replace(request.read, env=env, manifest=None, locate=snapshot.locate)
+        options = replace(self._options(env, tests=tests), locate=snapshot.locate)
         is_here = env in (None, self.project.environment.name)
         if is_here and (request.read.manifest or request.base_manifest):
             return self._with_masks(compiled_base(request, options, self.project))
@@ -136,8 +137,21 @@ class Workspace(ExitStack):
     def stored(self, env: str) -> Stored:
         """The work tree's tables, as they stand in an environment."""
         if env not in self._stored:
-            self._stored[env] = Stored(self.project_in(env), self.engine)
+            if self._reads_whole(env):
+                project = self.project_in(env)
+            else:
+                project = read_project(self.request.root, self._options(env, tests=False))
+            self._stored[env] = Stored(project, self.engine)
         return self._stored[env]
+
+    def stored_base(self, env: str, base: Project) -> Stored:
+        """The same for the base, which is `base` in this environment."""
+        there = self.base_in(env) if self._reads_whole(env) else self._read_base(env, tests=False)
+        return Stored(there or base, self.engine)
+
+    def _reads_whole(self, env: str) -> bool:
+        """A project that varies is compared in each environment, with its tests."""
+        return env in self._projects or self.project.varies
 
     def note_translation(self) -> None:
         if (written := self.project.dialect) != self.engine.dialect:

@@ -15,7 +15,8 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     `locate` says where the files of a folder of the work tree are to be read, which is how a past
     commit is read. It applies to the project and to each package, and never to credentials.
     `manifest` is dbt's compiled manifest.json of those files. `pinned` are the settings of a
-    deployment, which has all its files: none is then taken from the work tree.
+    deployment, which has all its files: none is then taken from the work tree. Without
+    `tests`, a reader may leave them out, which serves to learn what the tables are called.
     """
 
     env: str | None = None
@@ -24,3 +25,4 @@ class ReadOptions(Struct, frozen=True, kw_only=True):
     manifest: Path | None = None
     locate: Callable[[Path], Path] = Path
     pinned: Settings | None = None
+    tests: bool = True

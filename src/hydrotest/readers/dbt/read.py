@@ -157,6 +157,7 @@ def _read(root: Path, options: ReadOptions, stand_in: StandIn | None) -> Project
         check_versions(manifest)
         manifest.problems += refusals(manifest, properties)
     manifest.warnings += manifest.macros.unused_overrides(manifest.root.name)
+    checks = read_checks(manifest, properties) | freshness_checks(manifest) if options.tests else {}
     profile = manifest.profile
     project = Project(
         name=manifest.root.name,
@@ -168,8 +169,8 @@ def _read(root: Path, options: ReadOptions, stand_in: StandIn | None) -> Project
         models=models,
         sources=sources,
         contracts=contracts,
-        checks=read_checks(manifest, properties) | freshness_checks(manifest),
-        unit_tests=read_unit_tests(manifest, properties),
+        checks=checks,
+        unit_tests=read_unit_tests(manifest, properties) if options.tests else {},
         start_hooks=_run_hooks(manifest, "on-run-start"),
         end_hooks=_run_hooks(manifest, "on-run-end"),
         selectors=_selectors(manifest),
