@@ -50,3 +50,23 @@ def test_a_test_that_is_held_back_is_still_validated(folder):
     outcome = folder.write(files).run("build")
     assert outcome.one(layer="validate", name="t")["status"] == "failed"
     assert outcome.one(layer="check", name="t")["status"] == "skipped"
+
+
+def test_a_retyped_parent_reaches_a_template_that_asked_for_its_columns(folder):
+    asking = (
+        "select {{ adapter.get_columns_in_relation(ref('p')) | map(attribute='dtype') | join }}"
+    )
+    files = {
+        "dbt_project.yml": "name: shop",
+        "models/c.sql": f"{asking}_id from (select 1 as integer_id)",
+    }
+    for value, code in (("1", 0), ("'a'", 1), ("2", 0)):
+        files["models/p.sql"] = f"select {value} as a"
+        assert folder.write(files).run("validate").code == code
+
+
+def test_ci_validates_the_sql_that_a_test_has_once_all_tables_are_known(folder):
+    column = "{{ 'b' if adapter.get_relation(target.database, target.schema, 'm') else 'a' }}"
+    files = {"dbt_project.yml": "name: shop", "models/m.sql": "select 1 as a"}
+    folder.commit({**files, "tests/t.sql": f"select {column} from (select 1 as a) limit 0"})
+    assert '"b"' in folder.run("ci").one(layer="validate", name="t")["message"]

@@ -19,6 +19,8 @@ from hydrotest.sql.types import Column
 if TYPE_CHECKING:
     import pyarrow as pa
 
+DEFAULT_TERMS = "default"
+"""The `binding_terms` of an engine that has no settings, extensions or definitions of its own."""
 _CATALOGS = ("information_schema", "pg_catalog")
 
 
@@ -49,6 +51,9 @@ class Engine(ABC):
     def binding_terms(self) -> str | None:
         """All that decides how a query binds if it reads no table. `None` if that is not known."""
         return None
+
+    def expect_few_rows(self) -> None:  # noqa: B027 (most engines have no use for it)
+        """A hint that the statements from now on are too small to gain from being split up."""
 
     def query(self, sql: str) -> Rows:
         """Run one statement, a read or a write, and fetch its rows.

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 
-from hydrotest.engines.base import Engine, without_values
+from hydrotest.engines.base import DEFAULT_TERMS, Engine, without_values
 from hydrotest.engines.duckdb_spelling import IS_DUCKDB_1, DuckDBSpelling
 from hydrotest.engines.folders import LeasedFolder
 from hydrotest.engines.memory import memory_settings
@@ -91,7 +91,8 @@ class DuckDB(Engine):
         }
 
     def _open(self, credentials: Mapping[str, Any], root: Path | None) -> None:
-        self._terms = repr([credentials.get(key) or None for key in _TERMS])
+        terms = [credentials.get(key) or None for key in _TERMS]
+        self._terms = repr(terms) if any(terms) else DEFAULT_TERMS
         name, file = unique_name(), self._folder.path / "scratch.duckdb"
         # Nobody recovers scratch after a crash, so it needs no write-ahead log.
         options = "RECOVERY_MODE no_wal_writes, STORAGE_VERSION 'latest'"
@@ -182,6 +183,9 @@ class DuckDB(Engine):
         if self._has_definitions is None:
             self._has_definitions = bool(self.query(_DEFINITIONS).rows)
         return None if self._has_definitions else self._terms
+
+    def expect_few_rows(self) -> None:
+        self._set_up("SET GLOBAL threads = 1")
 
     def pin(self) -> bool:
         """While a file is attached, DuckDB lets no other process write to it."""

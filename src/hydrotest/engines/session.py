@@ -43,6 +43,7 @@ class Session:
         self.parent: Session | None = None
         self._targets: dict[Relation, tuple[Relation, Target]] = {}
         self._defined: dict[tuple[str, str | None, str], Relation] = {}
+        self._names: set[str] = set(VIEWS)
 
     def fork(self, *, clock: datetime | None = None) -> "Session":
         """A session that sees this one's redirections, later ones too, and can add its own."""
@@ -66,6 +67,7 @@ class Session:
         )
 
     def redirect(self, relation: Relation, target: Target) -> None:
+        self._names.add(relation.name.lower())
         self._targets[self._complete(relation).folded()] = (self._complete(relation), target)
 
     def _key(self, kind: str, name: Relation) -> tuple[str, str | None, str]:
@@ -90,6 +92,7 @@ class Session:
             home = scratch.home(scratch.temporary("defined").name, found.name)
             sql = f"CREATE {found.kind} {home.sql(self.dialect)}{found.rest}"
             self.engine.query(self.prepare(sql))
+            self._names.add(found.name.name.lower())
             self._defined[key] = home
 
     def _macro(self, name: Relation) -> str | None:
@@ -127,7 +130,9 @@ class Session:
         tokens = tokenize(sql, dialect)
         edits += calls(tokens, self._macro) if self._definitions() else ()
         after_table = {name.start: word for word, name in pairwise(tokens) if word.key == "TABLE"}
-        for reference in references(sql, dialect):
+        # In DuckDB's SQL a table's own name is one token, so some queries need no parsing.
+        may_refer = dialect != "duckdb" or self._redirects({t.text.lower() for t in tokens})
+        for reference in references(sql, dialect) if may_refer else ():
             if target := self._referred_to(reference.relation):
                 edits.append(Edit(reference.start, reference.end, self._spell(reference, target)))
                 if reference.role == "read" and (word := after_table.get(reference.start)):
@@ -136,6 +141,12 @@ class Session:
         endings = takewhile(lambda token: token.key == ";", reversed(tokens))
         edits += [Edit(token.start, token.end, "") for token in endings]
         return Edited(sql, [*edits, Edit(len(sql), len(sql), "\n")])
+
+    def _redirects(self, names: set[str]) -> bool:
+        """Whether any of these is the own name of a table that may lead elsewhere."""
+        if not self._names.isdisjoint(names):
+            return True
+        return bool(self.parent and self.parent._redirects(names))
 
     def _referred_to(self, name: Relation) -> Target | None:
         """In DuckDB's SQL, the first of two parts may be a database."""
@@ -194,17 +205,17 @@ class Session:
                 self._define(defined)
             else:
                 found = self.engine.query(self.prepare(statement))
-        return Rows(self._in_project_dialect(found.columns), found.rows)
+        return Rows(self.in_project_dialect(found.columns), found.rows)
 
     def columns(self, relation: Relation) -> tuple[Column, ...]:
         try:
-            return self._in_project_dialect(self.table(relation).columns())
+            return self.in_project_dialect(self.table(relation).columns())
         except SqlError as error:
             if error.missing and error.missing[0] == "table":
                 return ()
             raise
 
-    def _in_project_dialect(self, columns: tuple[Column, ...]) -> tuple[Column, ...]:
+    def in_project_dialect(self, columns: tuple[Column, ...]) -> tuple[Column, ...]:
         source = self.engine.dialect
         return tuple(
             Column(c.name, c.type and (translate_type(c.type, source, self.dialect) or c.type))

@@ -65,8 +65,7 @@ def find_changes(base: Binder | None, head: Binder) -> Changes:
     checks = {
         id
         for id, check in now.checks.items()
-        if id in new
-        or fingerprints.of_check(head, check) != fingerprints.of_check(base, was.checks[id])
+        if id in new or fingerprints.is_edited(base, was.checks[id], head, check)
     }
     unit_tests = {
         id

@@ -53,6 +53,7 @@ def unit(request: Request) -> Report:
             ledger.plan("unit", test.id, test.name)
         binder = workspace.binder(project)
         workspace.note_translation()
+        workspace.engine.expect_few_rows()
 
         def run(id: str) -> None:
             ledger.announce(project.unit_tests[id].name)

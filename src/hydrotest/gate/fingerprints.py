@@ -13,6 +13,7 @@ from hydrotest.tables.seeds import seed_digest
 from hydrotest.validate.binder import Binder, Rendering
 
 Fingerprint = tuple[str, ...]
+Node = Model | Check
 
 # Configs that only describe. Hooks are left out too, since they count as they render.
 _DESCRIPTIVE = frozenset(
@@ -53,13 +54,15 @@ def renderings(binder: Binder, model: Model) -> list[Rendering]:
     return [binder.rendering(model, incremental=branch) for branch in branches]
 
 
-def is_edited(base: Binder, before: Model, head: Binder, model: Model) -> bool:
-    """Most models render to the very same text, which spares reading their tokens."""
-    sides = ((base, before), (head, model))
-    return all(
-        len({of_model(binder, version, verbatim=verbatim) for binder, version in sides}) > 1
-        for verbatim in (True, False)
-    )
+def is_edited(base: Binder, before: Node, head: Binder, node: Node) -> bool:
+    """Most nodes render to the very same text, which spares reading their tokens."""
+
+    def of(binder: Binder, version: Node, verbatim: bool) -> Fingerprint:
+        if isinstance(version, Check):
+            return of_check(binder, version, verbatim=verbatim)
+        return of_model(binder, version, verbatim=verbatim)
+
+    return all(of(base, before, verbatim) != of(head, node, verbatim) for verbatim in (True, False))
 
 
 def of_model(binder: Binder, model: Model, *, verbatim: bool = False) -> Fingerprint:
@@ -118,7 +121,7 @@ def _of_inputs(binder: Binder, ids: tuple[str, ...]) -> Fingerprint:
     )
 
 
-def of_check(binder: Binder, check: Check) -> Fingerprint:
+def of_check(binder: Binder, check: Check, *, verbatim: bool = False) -> Fingerprint:
     rule = check.rule
     about = repr((check.where, check.on_fail, check.dbt, check.problem and check.problem.message))
     parts = {key: part for key, part in asdict(rule).items() if key not in ("query", "control")}
@@ -126,7 +129,9 @@ def of_check(binder: Binder, check: Check) -> Fingerprint:
     if isinstance(rule, Reconcile):
         return (about, rule.control.digest())
     if isinstance(rule, FailingRows) and not check.problem:
-        return (about, *of_template(binder, rule.query, check.parents))
+        rendering = binder.rendering_of_check(check, rule.query)
+        sql = _of_rendering(binder, rule.query, rendering, check.parents, verbatim=verbatim)
+        return (about, *sql)
     return (about, rule.query.digest() if isinstance(rule, FailingRows) else "")
 
 

@@ -21,10 +21,10 @@ def unlinked_readers(base: Project, head: Binder, differing: set[str]) -> Iterat
     complete = project.environment.complete
     versions = (side.models.get(id) for id in differing for side in (base, project))
     places = {complete(model.relation).folded(): model for model in versions if model}
-    names = {place.name.lower() for place in places}
     for model in project.models_in_order if places else ():
         linked = (model, *map(project.tables.get, model.parents))
         others = places.keys() - {complete(table.relation).folded() for table in linked if table}
+        names = {place.name for place in others}
         for rendering in renderings(head, model) if others else ():
             rendered = rendering.rendered
             if rendered and not names.isdisjoint(re.findall(r"\w+", rendered.sql.lower())):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from hydrotest.cache import recall, remember
 from hydrotest.engines import Engine, connect
+from hydrotest.engines.base import DEFAULT_TERMS
 from hydrotest.errors import ProjectError, SqlError
 from hydrotest.project.nodes import Seed
 from hydrotest.project.templates import Rows
@@ -33,23 +34,27 @@ class SeedError(ProjectError):
         return self._public
 
 
-def seed_columns(seed: Seed, dialect: str) -> tuple[Column, ...]:
-    """In DuckDB's types. `dialect` is the one in which the seed's `column_types` are written."""
+def seed_columns(seed: Seed, dialect: str, engine: Engine | None = None) -> tuple[Column, ...]:
+    """In DuckDB's types. `dialect` is the one in which the seed's `column_types` are written.
+
+    `engine` spares starting one for a large file, if it reads files just as a new one would.
+    """
     with _faults():
         status = seed.path.stat()
     key = (seed.path, status.st_mtime_ns, status.st_size, _options(seed), dialect)
     if key not in _columns:
-        _columns[key] = _recalled_columns(seed, dialect)
+        _columns[key] = _recalled_columns(seed, dialect, engine)
     return _columns[key]
 
 
-def _recalled_columns(seed: Seed, dialect: str) -> tuple[Column, ...]:
+def _recalled_columns(seed: Seed, dialect: str, engine: Engine | None) -> tuple[Column, ...]:
     with _faults(), seed.path.open("rb") as content:
         digest = file_digest(content, sha256).digest()
     key = repr(("seed", replace(seed, path=Path(seed.path.name)), digest, dialect))
     if stored := recall(key):
         return msgpack.decode(stored, type=tuple[Column, ...])
-    with _opened(seed, dialect, None) as file:
+    is_plain = engine and engine.reads_files and engine.binding_terms() == DEFAULT_TERMS
+    with _opened(seed, dialect, engine if is_plain else None) as file:
         columns = file.columns()
     remember(key, msgpack.encode(columns))
     return columns

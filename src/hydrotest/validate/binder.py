@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from hydrotest.engines.session import Session
 from hydrotest.errors import NodeError, ProjectError
-from hydrotest.project import Model, Project, Rendered, Seed, Source, Template
+from hydrotest.project import Check, Model, Project, Rendered, Seed, Source, Template
 from hydrotest.project.templates import Context, RelationKind, Rows
 from hydrotest.sql.lineage import Shape
 from hydrotest.sql.names import Relation, unquoted
@@ -23,7 +23,7 @@ from hydrotest.sql.types import Column, translate_type
 from hydrotest.tables.seeds import as_stored, seed_columns
 from hydrotest.validate.hooks import take_definitions
 from hydrotest.validate.query import UNKNOWN, Binding, QueryBinder
-from hydrotest.validate.remembered import remembered
+from hydrotest.validate.remembered import columns_of, remembered
 
 _TABLE_WORDS = frozenset({"FROM", "TABLE", ";"})
 
@@ -39,6 +39,7 @@ class Rendering(Struct, frozen=True):
     error: NodeError | None = None
     needs_data: bool = False
     asks_database: bool = False
+    lists_tables: bool = False
 
 
 def structural_fault(project: Project, table: Model | Source) -> NodeError | None:
@@ -67,6 +68,7 @@ class Binder:
         self._queries = QueryBinder(self.session, self.shape_named, project, offline=not stored)
         self._bindings: dict[str, Binding] = {}
         self._renderings: dict[tuple[str, bool], Rendering] = {}
+        self._of_checks: dict[str, Rendering] = {}
         self._columns: dict[Relation, tuple[Column, ...]] = {}
         self._lock = RLock()
         self._temporary: set[str] = set()
@@ -90,6 +92,7 @@ class Binder:
         self._dry_runs = ids
         self._bindings.clear()
         self._columns.clear()
+        self._of_checks.clear()
 
     def for_node(self, id: str) -> "Binder":
         return self._local if self._local and id not in self._dry_runs else self
@@ -113,10 +116,11 @@ class Binder:
 
     def columns(self, relation: Relation) -> tuple[Column, ...]:
         """As the engine names their types. Many tests of one table ask, and its shape is fixed."""
-        if not self.shape_named(relation) or self.session.defined:
+        empty = self.session.target(relation)
+        if not (self.shape_named(relation) and isinstance(empty, str)) or self.session.defined:
             return self.session.columns(relation)
         if relation not in self._columns:
-            self._columns[relation] = self.session.columns(relation)
+            self._columns[relation] = columns_of(empty, self.session)
         return self._columns[relation]
 
     def rendering(self, model: Model, *, incremental: bool = False) -> Rendering:
@@ -126,6 +130,13 @@ class Binder:
             needs = (*model.parents, model.id) if incremental else model.parents
             self._renderings[key] = self.render(model.body, needs, incremental=incremental)
         return self._renderings[key]
+
+    def rendering_of_check(self, check: Check, query: Template) -> Rendering:
+        """It is kept, unless it may come out otherwise once more tables are bound."""
+        found = self._of_checks.get(check.id) or self.render(query, check.parents)
+        if found.rendered and not (found.needs_data or found.lists_tables):
+            self._of_checks[check.id] = found
+        return found
 
     def render(
         self, template: Template, needs: tuple[str, ...], *, incremental: bool = False
@@ -139,9 +150,10 @@ class Binder:
             mocked=self._fixtures,
         )
         try:
-            return Rendering(template.render(context), None, witness.needs_data, witness.was_asked)
+            rendered = template.render(context)
         except NodeError as error:
             return Rendering(None, error.at(template.file), witness.needs_data)
+        return Rendering(rendered, None, witness.needs_data, witness.was_asked, witness.has_listed)
 
     def binds(self, rendered: Rendered) -> bool:
         return self._queries.bind(rendered).fault is None
@@ -218,8 +230,9 @@ class Binder:
         return self._declared_shape(source)
 
     def _seed_shape(self, seed: Seed) -> Shape:
-        columns = self._translated(seed_columns(seed, self.project.dialect), "duckdb")
-        return Shape(as_stored(seed, columns, self.session.engine.dialect))
+        engine = self.session.engine
+        columns = self._translated(seed_columns(seed, self.project.dialect, engine), "duckdb")
+        return Shape(as_stored(seed, columns, engine.dialect))
 
     def _declared_shape(self, table: Model | Source) -> Shape:
         dialect = self.session.engine.dialect
@@ -240,7 +253,7 @@ class _Witness:
     def __init__(self, binder: Binder, needs: tuple[str, ...]) -> None:
         self._binder = binder
         self._needs = needs
-        self.needs_data = self.was_asked = False
+        self.needs_data = self.was_asked = self.has_listed = False
 
     def _session(self) -> Session:
         self.was_asked = True
@@ -265,4 +278,5 @@ class _Witness:
         return self._binder.columns(relation) if not shape or shape.columns else ()
 
     def relations(self, database: str | None, schema: str) -> Mapping[str, RelationKind]:
+        self.has_listed = True
         return self._session().relations(database, schema)

@@ -6,11 +6,13 @@ from msgspec import msgpack
 from sqlglot import exp
 
 from hydrotest.cache import recall, remember
+from hydrotest.engines.session import Session
 from hydrotest.errors import GapError
 from hydrotest.sql.lineage import Shape
 from hydrotest.sql.names import Relation
 from hydrotest.sql.parse import parse
 from hydrotest.sql.references import tables_read
+from hydrotest.sql.types import Column
 from hydrotest.validate.query import Binding
 
 _DECODER = msgpack.Decoder(Shape)
@@ -31,6 +33,18 @@ def remembered(
     if binding == Binding(binding.shape) and _reads_only(sql, dialect, parents):
         remember(key, msgpack.encode(binding.shape))
     return binding
+
+
+def columns_of(empty: str, session: Session) -> tuple[Column, ...]:
+    """Those of a query of constants that stands in for a table, in the project's dialect."""
+    terms = session.engine.binding_terms()
+    key = repr(("columns", empty, session.dialect, terms))
+    if terms and (stored := recall(key)):
+        return _DECODER.decode(stored).columns
+    columns = session.in_project_dialect(session.engine.describe(f"SELECT * FROM ({empty}) AS t"))
+    if terms:
+        remember(key, msgpack.encode(Shape(columns)))
+    return columns
 
 
 def _reads_only(sql: str, dialect: str, parents: Mapping[Relation, Shape]) -> bool:

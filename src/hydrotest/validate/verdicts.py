@@ -128,7 +128,7 @@ def _bind_check(binder: Binder, check: Check) -> None:
             raise missing
     renderings = []
     if isinstance(rule, FailingRows):
-        renderings.append(binder.render(rule.query, check.parents))
+        renderings.append(binder.rendering_of_check(check, rule.query))
     elif isinstance(rule, Reconcile) and rule.env is None:
         renderings.append(binder.render(rule.control, check.parents))
     if sql := own_sql(check, binder.project.dialect):
