@@ -21,6 +21,7 @@ SLICE = 11_000_000
 """The cells of a side matched at a time, text counting twice. Each slice costs a scan."""
 
 _MOST_SLICES = 8
+_IN_MEMORY = 15_000_000
 _NO_FAULTS = (SideCounts(), SideCounts())
 
 
@@ -43,6 +44,7 @@ def differences(
             return Differences(None, *faults)
         return Differences(_matched(sides, key, 0, stack, faults, whole_rows=True), *faults)
     rows = max(counts.before, counts.after)
+    stack.enter_context(sides.engine.keeping_in_memory(rows * len(sides.pairs) <= _IN_MEMORY))
     sound_before = bool(key) and (unique or is_sound(sides, BEFORE, key))
     seen = glance(sides, key, rows) if sound_before and not whole_rows else None
     if seen and may_be_equal and not seen.share and same_rows(sides):

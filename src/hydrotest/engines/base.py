@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from msgspec import Struct
@@ -54,6 +54,10 @@ class Engine(ABC):
 
     def expect_few_rows(self) -> None:  # noqa: B027 (most engines have no use for it)
         """A hint that the statements from now on are too small to gain from being split up."""
+
+    def keeping_in_memory(self, fits: bool = True) -> AbstractContextManager[None]:
+        """A hint that this thread's new tables fit in memory, so that none need be compressed."""
+        return nullcontext()
 
     def query(self, sql: str) -> Rows:
         """Run one statement, a read or a write, and fetch its rows.

@@ -187,6 +187,14 @@ class DuckDB(Engine):
     def expect_few_rows(self) -> None:
         self._set_up("SET GLOBAL threads = 1")
 
+    @contextmanager
+    def keeping_in_memory(self, fits: bool = True) -> Iterator[None]:
+        with self._cursor() as cursor, ExitStack() as undo:
+            if fits and not IS_DUCKDB_1:
+                cursor.execute(f"SET SESSION {_WRITES_EARLY} = false")
+                undo.callback(_reset, cursor, _WRITES_EARLY)
+            yield
+
     def pin(self) -> bool:
         """While a file is attached, DuckDB lets no other process write to it."""
         return True
@@ -249,10 +257,7 @@ class DuckDB(Engine):
         with self._cursor() as cursor, ExitStack() as undo:
             cursor.register("hydrotest_incoming", data)
             undo.callback(cursor.unregister, "hydrotest_incoming")
-            # What fits in memory already is not written out, which would take six times as long.
-            if hasattr(data, "num_rows") and not IS_DUCKDB_1:
-                cursor.execute(f"SET SESSION {_WRITES_EARLY} = false")
-                undo.callback(_reset, cursor, _WRITES_EARLY)
+            undo.enter_context(self.keeping_in_memory(hasattr(data, "num_rows")))
             sql = f"{self.create_prefix(relation)}FROM hydrotest_incoming"
             self._run(lambda: cursor.execute(sql))
 

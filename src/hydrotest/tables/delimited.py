@@ -56,7 +56,7 @@ class Delimited(Texts):
         layout = find_layout(head, options)
         self.layout = layout = replace(layout, spaced=False) if keep_spaces else layout
         fields = [Field(name, f"c{index}") for index, name in enumerate(layout.names)]
-        super().__init__(label, "", fields, complete, layout.delimiter)
+        super().__init__(label, "", fields, complete, layout.delimiter, size=path.stat().st_size)
         is_expected = layout.delimiter == (options.separator or ",") and not layout.above
         self._as_dbt = as_dbt and is_expected
         if any(row.filled for row in layout.above):

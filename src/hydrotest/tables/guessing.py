@@ -143,9 +143,8 @@ class Guesser:
         return own_file or stated or _agreed(self._files, self._dated_orders)
 
     def _dated_orders(self, field: Field) -> Sequence[times.Order] | None:
-        return (
-            None if times.has_short_year(self._values.get(field, ())) else self._orders.get(field)
-        )
+        orders = self._orders.get(field)
+        return orders if orders and not times.has_short_year(self._values[field]) else None
 
 
 def _values(field: Field) -> set[str]:

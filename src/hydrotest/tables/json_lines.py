@@ -42,7 +42,7 @@ def read_json(engine: Engine, label: str, path: Path, spare: Spare) -> Texts:
         _take_sample(engine, sql, [field for field in fields if not field.fixed])
     except SqlError as error:
         raise _placed(path, error) from None
-    return Texts(label, sql, fields)
+    return Texts(label, sql, fields, size=path.stat().st_size)
 
 
 def _field(engine: Engine, inferred: str, name: str, type: str | None) -> tuple[Field, str]:

@@ -113,7 +113,7 @@ def _holds(type: str, numbers: Sequence[Decimal], whole: int, scale: int) -> boo
 
 def without_loss(reading: Reading) -> Reading:
     """A double that no other table asked for must not take more digits than it can hold."""
-    longer = sql_text(rf"[1-9](?:\.?\d){{{_DOUBLE_DIGITS - 1},}}\.?[1-9]")
+    longer = sql_text(rf"^[^1-9]*[1-9](?:\.?\d){{{_DOUBLE_DIGITS - 1},}}\.?[1-9]")
     check = f"{reading.check} AND NOT regexp_matches({reading.convert}, {longer})"
     return replace(reading, check=check)
 

@@ -14,6 +14,9 @@ from hydrotest.sql.names import Relation, quote
 from hydrotest.tables.faults import FileError
 from hydrotest.tables.readings import Reading
 
+_IN_MEMORY = range(1_000_000, 400_000_000)
+"""The bytes of files that load quicker if they are not written out again."""
+
 _MISFITS_A_ROUND = 30
 
 
@@ -40,6 +43,7 @@ class Texts:
 
     `delimiter` is `None` where the format fixes the decimal mark. `quotes_all` is for a file that
     cannot tell empty text from NULL. `notes` tell of lines that are left out or in doubt.
+    `size` is in bytes.
     """
 
     label: str
@@ -49,6 +53,7 @@ class Texts:
     delimiter: str | None = None
     quotes_all: bool = False
     notes: tuple[str, ...] = ()
+    size: int = 0
 
     def line_of(self, field: Field, value: str) -> int | None:
         return None
@@ -114,7 +119,8 @@ def create_tables(engine: Engine, tables: Mapping[Relation, Sequence[Texts]], gu
                 engine.drop(relation)
                 del created[relation]
             if relation not in created:
-                engine.create(relation, sql)
+                with engine.keeping_in_memory(sum(file.size for file in files) in _IN_MEMORY):
+                    engine.create(relation, sql)
                 created[relation] = sql
 
     readings = guess()

@@ -59,7 +59,7 @@ def _date(text: str, order: Order) -> dt.date | None:
 
 def has_short_year(values: Iterable[str]) -> bool:
     """13/04/24 does not show which part is the year."""
-    return any(re.match(rf"{SHORT_YEAR}(?!\d)", value) for value in values)
+    return any(map(re.compile(rf"{SHORT_YEAR}(?!\d)").match, values))
 
 
 def order_doubt(values: Collection[str]) -> Doubt | None:
