@@ -15,6 +15,7 @@ def test_wrong_values_and_the_columns_that_config_names(folder):
     folder.write(
         {
             "models/kind.sql": "{{ config(materialized='tabel') }}" + ROW,
+            "models/foreign.sql": "{{ config(materialized='materialized_view') }}" + ROW,
             "models/strategy.sql": incremental % "incremental_strategy='delete-insert'",
             "models/batches.sql": incremental % "incremental_strategy='microbatch'",
             "models/merged.sql": incremental % "merge_update_columns=['change_at']",
@@ -42,6 +43,7 @@ def test_wrong_values_and_the_columns_that_config_names(folder):
     outcome = folder.run("validate")
     expected = {
         "kind": 'Did you mean "table"?',
+        "foreign": 'cannot be "materialized_view"',
         "strategy": 'Did you mean "delete+insert"?',
         "batches": "event_time",
         "merged": 'Did you mean "changed_at"?',

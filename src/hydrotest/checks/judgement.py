@@ -63,6 +63,8 @@ def judge_rows(check: Check, result: Result, failing: int, ask: Ask, spelling: S
         rows = list(ask(*around(judgement, spelling)).rows)
         status, reason = _judge(check, judgement, rows, failing)
         shortfall += _of_figure(rows[0][0], judgement)
+    if status == "warned" and check.warning_fails:
+        status, reason = "failed", "; ".join(filter(None, (reason, "warnings are errors")))
     message = rows_message(check.rule, failing, result.checked_rows)
     return replace(
         result,

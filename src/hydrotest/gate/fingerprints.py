@@ -123,7 +123,8 @@ def _of_inputs(binder: Binder, ids: tuple[str, ...]) -> Fingerprint:
 
 def of_check(binder: Binder, check: Check, *, verbatim: bool = False) -> Fingerprint:
     rule = check.rule
-    about = repr((check.where, check.on_fail, check.dbt, check.problem and check.problem.message))
+    about = repr((check.where, check.on_fail, check.warning_fails, check.dbt))
+    about += check.problem.message if check.problem else ""
     parts = {key: part for key, part in asdict(rule).items() if key not in ("query", "control")}
     about += repr((type(rule).__name__, parts, check.threshold))
     if isinstance(rule, Reconcile):

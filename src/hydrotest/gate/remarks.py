@@ -78,7 +78,7 @@ def _definition(check: Check) -> str:
         return part.digest() if hasattr(part, "digest") else part
 
     rule = [told(part) for part in astuple(check.rule) if not isinstance(part, Relation)]
-    return repr((rule, check.where, check.on_fail, check.dbt, check.threshold))
+    return repr((rule, check.where, check.on_fail, check.warning_fails, check.dbt, check.threshold))
 
 
 def _loading(was: Model, now: Model) -> list[str]:

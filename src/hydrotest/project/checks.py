@@ -179,6 +179,7 @@ class Check(Node, frozen=True, kw_only=True):
     A singular test of several tables has neither. `parents` are all the nodes that it reads.
     `test_type` is "generic" or "singular", and `test_name` a generic test's own name.
     `threshold` is how many rows may fail, or by how much two totals may differ.
+    `warning_fails` is dbt's `warn_error`.
     """
 
     rule: Rule
@@ -188,6 +189,7 @@ class Check(Node, frozen=True, kw_only=True):
     on_fail: Literal["warn", "pause", "stop"] = "stop"
     threshold: Quantity | None = None
     dbt: DbtJudgement | None = None
+    warning_fails: bool = False
     test_type: str = "generic"
     test_name: str | None = None
     layer: Literal["check", "contract"] = "check"

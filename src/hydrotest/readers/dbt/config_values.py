@@ -11,10 +11,17 @@ from hydrotest.readers.dbt.configs import project_layers
 from hydrotest.readers.dbt.manifest import Draft, Manifest
 from hydrotest.readers.files import line_of
 
+_MATERIALIZATIONS = "view table incremental ephemeral snapshot seed".split()
 # The adapters whose own materializations and strategies are all listed here.
-_ADAPTERS = ("duckdb", "postgres", "redshift", "snowflake", "bigquery", "spark")
-_MATERIALIZATIONS = """view table incremental ephemeral materialized_view dynamic_table external
-table_function copy snapshot seed""".split()
+_ADAPTERS = {
+    "duckdb": ("external", "table_function"),
+    "postgres": ("materialized_view",),
+    "redshift": ("materialized_view",),
+    "snowflake": ("dynamic_table", "materialized_view", "hybrid_table", "interactive_table"),
+    "bigquery": ("materialized_view", "copy"),
+    "spark": (),
+}
+_OF_ANY_ADAPTER = sorted({kind for kinds in _ADAPTERS.values() for kind in kinds})
 _STRATEGIES = "append merge delete+insert insert_overwrite microbatch default".split()
 _CHOICES = {
     "access": ("private", "protected", "public"),
@@ -52,9 +59,9 @@ def _meant(key: str) -> str | None:
 def _faults(manifest: Manifest, draft: Draft) -> Iterator[ProjectError]:
     config, macros = draft.config, manifest.macros
     kind, is_listed = config["materialized"], manifest.adapter in _ADAPTERS
-    yield from _choice(
-        draft, "materialized", [*_MATERIALIZATIONS, *macros.materializations], is_listed
-    )
+    own = _ADAPTERS.get(manifest.adapter, _OF_ANY_ADAPTER)
+    kinds = [*_MATERIALIZATIONS, *own, *macros.materializations]
+    yield from _choice(draft, "materialized", kinds, is_listed)
     for key, values in _CHOICES.items():
         yield from _choice(draft, key, values, True)
     strategy = config["incremental_strategy"] if kind == "incremental" else None

@@ -27,8 +27,7 @@ def _joined(items: Any, separator: str) -> str:
 
 
 def _duckdb_float(scope: Any) -> str:
-    flags = scope.manifest.root.settings.get("flags") or {}
-    return "DOUBLE" if flags.get("duckdb_float_as_double") else "float"
+    return "DOUBLE" if scope.manifest.root.flags.get("duckdb_float_as_double") else "float"
 
 
 def _duckdb_dateadd(scope: Any, part: str, count: Any, start: Any) -> str:

@@ -23,6 +23,7 @@ from hydrotest.readers.dbt.rendering import (
 )
 from hydrotest.readers.dbt.scope import Scope
 from hydrotest.readers.dbt.tables import node_fields
+from hydrotest.readers.dbt.warn_error import warnings_fail
 from hydrotest.readers.files import line_of
 
 _CONFIG_KEYS = frozenset(
@@ -96,6 +97,7 @@ class _Reader:
             for entries in properties.of.values()
             for entry in entries
         }
+        self.warnings_fail = warnings_fail(manifest.root.flags)
         self.native = {name for name in _NATIVE if not manifest.macros.defines(f"test_{name}")}
         if manifest.macros.defines("get_where_subquery"):
             self.native.clear()
@@ -270,6 +272,7 @@ class _Reader:
         manifest.add(draft)
         if isinstance(rule, FailingRows) and config["where"]:
             rule = FailingRows(rule.query)  # what holds for some rows is no key of the table
+        may_warn = severity == "warn" or config["warn_if"] != config["error_if"]
         yield Check(
             **node_fields(manifest, draft, table),
             rule=rule,
@@ -278,6 +281,7 @@ class _Reader:
             where=None if isinstance(rule, FailingRows) else config["where"] or None,
             on_fail="warn" if severity == "warn" else "stop",
             dbt=DbtJudgement(**{key: config[key] for key in DbtJudgement.__struct_fields__}),
+            warning_fails=self.warnings_fail and may_warn,
             test_type="generic" if test else "singular",
             test_name=test,
         )

@@ -52,6 +52,7 @@ class Package:
         if not isinstance(self.name, str):
             raise ProjectError('the project needs a "name"', file=self.file, line=1)
         self.vars = section(self.settings, "vars", dict, self.file)
+        self.flags = section(self.settings, "flags", dict, self.file)
         self._found: dict[str, list[File]] = {}
 
     def vars_for(self, package: str) -> dict[str, Any]:

@@ -58,8 +58,7 @@ def _project_keys(manifest: Manifest) -> Iterator[NodeError]:
 
 
 def _nodes(manifest: Manifest, drafts: list[Draft]) -> Iterator[NodeError]:
-    flags = manifest.root.settings.get("flags")
-    spaces = isinstance(flags, dict) and flags.get("require_resource_names_without_spaces") is False
+    spaces = manifest.root.flags.get("require_resource_names_without_spaces") is False
     for draft in (draft for draft in drafts if draft.kind != "source"):
         if " " in draft.name and not spaces:
             yield ProjectError("dbt takes no spaces in a name", file=draft.file, hint="Rename it.")

@@ -72,8 +72,7 @@ def _table_fields(manifest: Manifest, draft: Draft) -> dict[str, Any]:
 
 
 def _materialization(manifest: Manifest, draft: Draft) -> Materialization:
-    flags = manifest.root.settings.get("flags")
-    nulls_match = isinstance(flags, Mapping) and bool(flags.get("enable_truthy_nulls_equals_macro"))
+    nulls_match = bool(manifest.root.flags.get("enable_truthy_nulls_equals_macro"))
     try:
         return materialization(draft.config, manifest.adapter, nulls_match=nulls_match)
     except ProjectError as error:

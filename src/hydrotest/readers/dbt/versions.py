@@ -19,7 +19,6 @@ Version = tuple[int, ...]
 
 def check_versions(manifest: Manifest) -> None:
     root = manifest.root
-    flags = root.settings.get("flags")
     lows: list[tuple[Version, str]] = []
     highs: list[tuple[Version, str]] = []
     for package in manifest.packages.values():
@@ -33,7 +32,7 @@ def check_versions(manifest: Manifest) -> None:
             step = 0 if found[5] else {">": 1, "<": -1}.get(sign, 0)
             lows += [((*version, step), label)] if "<" not in sign else []
             highs += [((*version, step), label)] if ">" not in sign else []
-    if isinstance(flags, dict) and flags.get("version_check") is False:
+    if root.flags.get("version_check") is False:
         return
     if lows and highs and max(lows)[0] > min(highs)[0]:
         message = f"no dbt is both {max(lows)[1]} and {min(highs)[1]}"
