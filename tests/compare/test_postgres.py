@@ -1,6 +1,8 @@
 """The diff on a server: who may run it, what it reads, and what crosses between engines."""
 
 import csv
+import subprocess
+import sys
 from decimal import Decimal
 from uuid import uuid4
 
@@ -101,6 +103,12 @@ def test_many_changes_are_told_as_few_are(shop, reader, most_located, monkeypatc
     assert diff.samples.added == expected.samples.added
     assert diff.samples.removed == expected.samples.removed
     assert diff.samples.changed and diff.samples.changed != expected.samples.changed
+
+
+def test_a_diff_in_the_server_loads_no_duckdb(reader):
+    code = "import hydrotest, sys; hydrotest.diff(*sys.argv[1:]); print('duckdb' in sys.modules)"
+    command = [sys.executable, "-c", code, f"{reader}#old", f"{reader}#new"]
+    assert subprocess.check_output(command, text=True) == "False\n"
 
 
 def test_rows_stay_in_the_server_and_the_join_runs_a_few_times(reader, statements, monkeypatch):

@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from hydrotest.checks.measures import COUNT, Measure
 from hydrotest.checks.spelling import Spelling
-from hydrotest.engines.duckdb_spelling import IS_DUCKDB_1
+from hydrotest.engines.duckdb_version import is_duckdb_1
 from hydrotest.errors import GapError, ProjectError
 from hydrotest.project import Check
 from hydrotest.project.checks import (
@@ -83,7 +83,7 @@ def compile_check(check: Check, spelling: Spelling) -> Plan:
         case Unique():
             keys = [spelling.column(relation, key) for key in rule.columns]
             # There, COUNT(DISTINCT …) ignores a column's collation.
-            return unique(rows, alias, keys, exact=IS_DUCKDB_1 and spelling.dialect == "duckdb")
+            return unique(rows, alias, keys, exact=spelling.dialect == "duckdb" and is_duckdb_1())
     return _on_column(rows, alias, spelling.column(relation, rule.column), rule, spelling)
 
 

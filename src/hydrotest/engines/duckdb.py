@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import duckdb
 
 from hydrotest.engines.base import DEFAULT_TERMS, Engine, without_values
-from hydrotest.engines.duckdb_spelling import IS_DUCKDB_1, DuckDBSpelling
+from hydrotest.engines.duckdb_spelling import DuckDBSpelling
+from hydrotest.engines.duckdb_version import is_duckdb_1
 from hydrotest.engines.folders import LeasedFolder
 from hydrotest.engines.memory import memory_settings
 from hydrotest.engines.scratch import Scratch, unique_name
@@ -190,7 +191,7 @@ class DuckDB(Engine):
     @contextmanager
     def keeping_in_memory(self, fits: bool = True) -> Iterator[None]:
         with self._cursor() as cursor, ExitStack() as undo:
-            if fits and not IS_DUCKDB_1:
+            if fits and not is_duckdb_1():
                 cursor.execute(f"SET SESSION {_WRITES_EARLY} = false")
                 undo.callback(_reset, cursor, _WRITES_EARLY)
             yield

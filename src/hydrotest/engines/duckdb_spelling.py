@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import duckdb
 from sqlglot import exp
 
+from hydrotest.engines.duckdb_version import is_duckdb_1
 from hydrotest.engines.spelling import MANY_ROWS, Spelling, Unified
 from hydrotest.sql.names import Relation, literal, quote
 from hydrotest.sql.tokens import dotted_name, tokenize
@@ -16,8 +17,6 @@ from hydrotest.sql.types import Kind, kind_of, parse_type
 
 if TYPE_CHECKING:
     from hydrotest.engines.base import Engine, Table
-
-IS_DUCKDB_1 = duckdb.__version__.startswith("1.")
 
 _INTEGERS = {
     "TINYINT": 3, "SMALLINT": 5, "INTEGER": 10, "BIGINT": 19, "HUGEINT": 39,
@@ -39,7 +38,6 @@ _DENSE = 16
 _DAY = 86_400_000_000
 _SMALL: "WeakKeyDictionary[Engine, set[str]]" = WeakKeyDictionary()
 
-_HAS_NORMALIZE = not duckdb.__version__.startswith("1.")
 _SORTED_LEVELS = 6
 
 
@@ -126,7 +124,7 @@ class DuckDBSpelling(Spelling):
         return bool(_listed_in(table, "1", "duckdb_tables() WHERE true"))
 
     def code(self, values: Sequence[tuple[str, str]]) -> str | None:
-        if IS_DUCKDB_1 and any(type == "VARCHAR" for _, type in values):
+        if is_duckdb_1() and any(type == "VARCHAR" for _, type in values):
             return None  # Its hash ignores a collation, so that equal keys would get two codes.
         return f"hash({', '.join(value for value, _ in values)})"
 
@@ -260,7 +258,7 @@ def _naive(value: str, type: str) -> str:
 def _document(value: str, type: str) -> str:
     if type not in _TEXTS and type != "JSON":
         value = f"CAST({value} AS JSON)"
-    normal = f"CAST(json_normalize({value}) AS VARCHAR)" if _HAS_NORMALIZE else _key_sorted(value)
+    normal = _key_sorted(value) if is_duckdb_1() else f"CAST(json_normalize({value}) AS VARCHAR)"
     return _text(f"CASE WHEN json_valid({value}) THEN {normal} ELSE CAST({value} AS VARCHAR) END")
 
 

@@ -3,7 +3,7 @@
 import os
 import sys
 
-import duckdb
+from hydrotest.engines.duckdb_version import is_duckdb_1
 
 _BYTES_A_THREAD = 1 << 30
 
@@ -23,5 +23,5 @@ def memory_settings() -> dict[str, str | int]:
     if least is None:
         return {}
     threads = min(least // _BYTES_A_THREAD + 1, os.cpu_count() or 1)
-    readers = {} if duckdb.__version__.startswith("1.") else {"async_threads": 1}
+    readers = {} if is_duckdb_1() else {"async_threads": 1}
     return {"memory_limit": f"{least // 5}B", "threads": threads, **readers}

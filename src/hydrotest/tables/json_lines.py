@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from hydrotest.engines import Engine
-from hydrotest.engines.duckdb_spelling import IS_DUCKDB_1
+from hydrotest.engines.duckdb_version import is_duckdb_1
 from hydrotest.errors import SqlError
 from hydrotest.sql.names import quote
 from hydrotest.sql.types import kind_of
@@ -61,7 +61,7 @@ def _field(engine: Engine, inferred: str, name: str, type: str | None) -> tuple[
 
 def _exact_type(engine: Engine, inferred: str, column: str) -> str | None:
     """Read as text, a fraction passes through a double. Read as a decimal, it keeps its digits."""
-    if IS_DUCKDB_1:  # It makes the decimal from a double, so that 0.5 would gain digits.
+    if is_duckdb_1():  # It makes the decimal from a double, so that 0.5 would gain digits.
         return None
     low, high = engine.row(
         f"SELECT min(abs(nullif({column}, 0))), max(abs({column})) FROM {inferred}"
