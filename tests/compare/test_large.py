@@ -77,6 +77,12 @@ def test_many_rows_with_no_partner_are_counted_and_few_are_read(numbered):
     assert [row[0].raw >= ROWS for row in found.samples.added.rows] == [True] * 3
 
 
+def test_equal_keys_with_unequal_fingerprints(numbered):
+    before, after = (f"[i::double, '{zero}'::double]" for zero in ("0.0", "-0.0"))
+    found = compare(numbered(id=before), numbered(id=after, a="i + i % 2"), key=["id"])
+    assert found.rows == RowCounts(changed=ROWS // 2, unchanged=ROWS // 2)
+
+
 @pytest.mark.parametrize(("last", "shared", "null"), [("0", 2, 0), ("null", 0, 1)])
 def test_a_fault_of_the_key_past_the_glance(numbered, last, shared, null):
     found = compare(numbered(), numbered(id=f"if(i = {LAST}, {last}, i)", a="i + 1"), key=["id"])

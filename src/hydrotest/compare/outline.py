@@ -103,11 +103,11 @@ def _joined(
         f"SELECT COUNT(*), COUNT(DISTINCT CASE WHEN fate = {Fate.ADDED} AND NOT suspect"
         f" THEN place END) FROM {table}"
     )
-    return Outline(table, number, held, counted) if new_keys == added else Suspects(table, number)
+    is_settled = new_keys == added and all(pair.hashes_alike for pair in key)
+    return Outline(table, number, held, counted) if is_settled else Suspects(table, number)
 
 
 def _held(sides: Sides, pair: Pair) -> Pair:
-    """Other types can have equal values with unequal fingerprints, such as [0.0] and [-0.0]."""
     if pair.type != sides.spelling.text:
         return pair
     old, new = (

@@ -58,6 +58,11 @@ class Pair(Struct, frozen=True):
     def tolerant(self) -> bool:
         return bool(self.absolute or self.relative)
 
+    @property
+    def hashes_alike(self) -> bool:
+        """Whether equal values are sure to share a fingerprint, which [0.0] and [-0.0] don't."""
+        return self.kind not in ("float", "nested", "json")
+
     def changed(self, spelling: Spelling, old: str, new: str) -> str:
         """Never NULL."""
         differs = spelling.differs(old, new)

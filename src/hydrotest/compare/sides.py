@@ -67,6 +67,7 @@ class Sides(Struct, frozen=True):
 
     def sliced(self, pairs: Sequence[Pair], count: int) -> list["Sides"]:
         """Rows with the same values in `pairs` fall in the same slice."""
+        pairs = [pair for pair in pairs if pair.hashes_alike]
         if count < 2 or not pairs:
             return [self]
         old, new = (f"ABS(MOD({self.fingerprint(side, pairs)}, {count}))" for side in SIDES)

@@ -26,7 +26,7 @@ THINNED = 256
 """Where many rows changed, samples are taken from one in this many."""
 
 ENOUGH = 120
-"""So many must then be left, on average."""
+"""So many changed rows must then be left."""
 
 
 class _Survey(Struct, frozen=True):
@@ -43,6 +43,7 @@ class _Survey(Struct, frozen=True):
     removed: int
     sound_keys: int
     changed: int
+    few_changed: int
     by_column: tuple[int, ...]
 
 
@@ -64,11 +65,11 @@ def unstored_differences(
         if not whole_rows:
             return Differences(None)
         sides = sides.where("FALSE", "FALSE")
-    fates, changed = tally = _tally(sides, key, surveys)
+    _, changed = tally = _tally(sides, key, surveys)
     match = partial(by_unique_key, key=key, whole_rows=whole_rows, null_keys=False)
     located = _located(sides, locator, [survey.places for survey in surveys])
     few = _located(sides, locator, [survey.few for survey in surveys])
-    if whole_rows or not few or fates[Fate.CHANGED] < ENOUGH * THINNED:
+    if whole_rows or not few or sum(survey.few_changed for survey in surveys) < ENOUGH:
         return Differences(_work(match(located or sides)), tally=tally)
     # A narrow join is far quicker to ask about. Two run at once, unless each must pick its rows.
     columns = list(changed)
@@ -81,7 +82,7 @@ def unstored_differences(
 
 
 def _read(*row: Any) -> _Survey:
-    fields: list[Any] = [row[:2], row[2:4], *row[4:10], row[10:]]
+    fields: list[Any] = [row[:2], row[2:4], *row[4:11], row[11:]]
     return _Survey(*fields)
 
 
@@ -147,15 +148,16 @@ def _survey(sides: Sides, key: Key, counts: SideCounts, locator: Locator | None)
         f" ON {same_key(sides, key, nulls=False)}"
         f" LIMIT {counts.before + counts.after + 1}"
     )
-    listed = locator.listed if locator else "NULL"
+    listed, is_few = locator.listed if locator else "NULL", f"changes[{len(flags)}]"
     places = ", ".join(
         f"CASE WHEN COUNT(*) FILTER (WHERE {wanted}) <= {MOST_LOCATED}"
         f" THEN COALESCE({listed.format(each, wanted)}, '') END"
-        for wanted in ("changes IS NOT NULL", f"changes[{len(flags)}]")
+        for wanted in ("changes IS NOT NULL", is_few)
         for each in ("b_place", "a_place")
     )
     by_column = (f"changes[{n + 1}]" for n in range(len(others)))
-    changed = [f"TRUE = ANY (changes[:{len(others)}])", *by_column]
+    in_any = f"TRUE = ANY (changes[:{len(others)}])"
+    changed = [in_any, f"{is_few} AND {in_any}", *by_column]
     return (
         f"SELECT {places}, COUNT(*), COUNT(changes), COUNT(*) - COUNT(b_side),"
         " COUNT(*) - COUNT(a_side), COUNT(DISTINCT lone) FILTER (WHERE lone IS NOT NULL),"

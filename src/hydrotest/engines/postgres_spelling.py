@@ -189,8 +189,13 @@ class PostgresSpelling(Spelling):
         return _CTID if found and found.rows else None
 
     def scatter(self, values: Sequence[tuple[str, str]]) -> str:
-        quick = dict.fromkeys(_INTEGERS, "hashint8({})") | {"text": "hashtext({})"}
-        hashes = (quick.get(type, "hash_array(ARRAY[{}])").format(value) for value, type in values)
+        """Each column has a seed of its own, so that two equal ones do not cancel."""
+        quick = dict.fromkeys(_INTEGERS, "hashint8extended({}, {})")
+        quick |= {"text": "hashtextextended({}, {})"}
+        hashes = (
+            quick.get(type, "hash_array_extended(ARRAY[{}], {})").format(value, seed)
+            for seed, (value, type) in enumerate(values, 1)
+        )
         return f"COALESCE({' # '.join(hashes)}, 0)"
 
     def declared_keys(self, table: "Table") -> list[tuple[str, ...]]:
