@@ -13,7 +13,7 @@ PARENT = {"models/numbers.sql": "select 1 as n"}
 
 
 def python(bench, body):
-    return bench.model(f"{READS}    {body}\n", file="models/m.py")
+    return bench.model(f"{READS}    {body}\n    return rows\n", file="models/m.py")
 
 
 def model(*lines):
@@ -64,7 +64,7 @@ def test_types_survive_both_ways(bench):
 def test_materialize_gathers_what_it_yields(bench):
     code = """
         import datetime, os, pandas
-        def model(dbt, session): ...
+        def model(dbt, session): return
         def materialize():
             yield {"id": 1}
             yield [{"id": 2, "day": datetime.date.fromisoformat(os.environ["BRUIN_END_DATE"])}]
@@ -99,7 +99,7 @@ def test_a_model_that_gives_no_table_fails(bench, body, words, line):
 def test_an_exception_is_one_error_that_publishes_no_value(folder):
     folder.write(
         {"models/people.sql": "select 'ada' || '@example.invalid' as email"}
-        | model("print('{noise')", "int(dbt.ref('people').fetchall()[0][0])")
+        | model("print('{noise')", "return int(dbt.ref('people').fetchall()[0][0])")
     )
     outcome = folder.run("build", CI="true")
     result = outcome.one(layer="build", name="m")

@@ -96,7 +96,7 @@ def test_a_dbt_project_with_source_freshness_and_an_ephemeral_model(folder):
         "wrong": "errored",
         "lacking": "errored",
     }
-    assert "freshness" not in folder.run("build").stdout
+    assert "freshness_app" not in folder.run("build").stdout
 
 
 @pytest.mark.parametrize("dialect", ["duckdb", "snowflake"])

@@ -63,6 +63,9 @@ def test_a_password_is_needed_only_to_connect(read, render, folder, monkeypatch)
         prod.environment.credentials()
     monkeypatch.setenv("SHOP_PASSWORD", "hunter2")
     monkeypatch.setenv("DBT_TARGET", "prod")
+    monkeypatch.setenv("DBT_ENGINE_TARGET", "dev")
+    assert read({}).environment.name == "dev"
+    monkeypatch.delenv("DBT_ENGINE_TARGET")
     shown = render("{{ target }} {{ target.password }}").sql
     assert "'host': 'db'" in shown
     assert "hunter2" not in shown

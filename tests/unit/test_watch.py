@@ -62,7 +62,8 @@ def test_build_reruns_what_an_edit_touches_and_survives_a_broken_one(folder):
 
 
 def test_unit_reruns_the_tests_of_an_edited_model(folder):
-    tests = [{"name": f"t_{m}", "model": m, "expect": {"rows": [{"n": 1}]}} for m in "ab"]
+    body = {"given": [], "expect": {"rows": [{"n": 1}]}}
+    tests = [{"name": f"t_{m}", "model": m, **body} for m in "ab"]
     files = {f"models/{m}.sql": "select 1 as n" for m in "ab"}
     folder.write({**files, "models/u.yml": json.dumps({"unit_tests": tests})})
     with watching(folder, "unit") as after:

@@ -1,3 +1,5 @@
+from hydrotest.readers import ReadOptions, read_project
+
 PROFILE = "shop: {target: prod, outputs: {prod: {type: duckdb, path: data.duckdb}}}"
 ROW = " select 1 as id, now() as changed_at"
 
@@ -189,3 +191,77 @@ def test_descriptions_exposures_and_versions_that_dbt_refuses_fail(folder):
         ("models/p.yml", 4, 'the exposure "e" needs a type'),
         ("models/p.yml", 4, 'the exposure "e" needs an owner'),
     }
+
+
+PYTHON = "def model(dbt, session):\n    "
+UNIT = "unit_tests: [{name: u, model: inc, expect: {rows: []}, %s}]"
+SOUND = {
+    "dbt_project.yml": """
+        name: shop
+        version: 1.0
+        flags: {warn_error: true}
+        query-comment: "{{ node.name }} {{ unknown }} {{ env_var('UNSET') }}"
+        models: {shop: {+docs: {node_color: '#FFF'}, off_: {+enabled: false}}}
+    """,
+    "models/m.sql": ROW,
+    "models/off_.sql": "from {{ ref('gone') }}",
+    "models/inc.sql": "{{ config(materialized='incremental') }} select {{ is_incremental() }}",
+    "models/py.py": PYTHON + "return session.sql(str({1: {2: 3}}))",
+    "models/p.yml": "models: [{name: m, tags: [2030], deprecation_date: 2099-01-01}]\n"
+    + UNIT % "given: [], overrides: {macros: {is_incremental: false}}",
+    "seeds/s.csv": "id\n1\n",
+}
+KEY = "constraints: [{type: primary_key}]"
+REFUSED = {
+    "dbt_project.yml": {
+        "model_paths: [models]": 'does not know the key "model_paths"',
+        "quoting: {identifier: 'no'}": "refuses 'no' as quoting.identifier",
+        "dispatch: [{macro_namespace: dbt}]": 'dispatch[0] needs "search_order"',
+        "query-comment: '{{ gone(node) }}'": "'gone' is undefined",
+        "query-comment: a */ b": "cannot hold */",
+        "flags: {warn_error: true}\nmodels: {shop: {mart: {+tags: a}}}": "configures nothing",
+        "models: {+tags: [2030]}": "refuses 2030 as tags[0]",
+        "models: {+post-hook: {sq: a}}": 'needs "sql"',
+        "seeds: {+column_types: {id: 1}}": "as column_types",
+        "seeds: {+post-hook: \"from {{ ref('m') }}\"}": "hook cannot call ref()",
+    },
+    "models/p.yml": {
+        "models: [{name: gone}]": 'no model called "gone"',
+        "models: [{name: m, columns: [{name: on}]}]": "refuses True as columns[0].name",
+        "models: [{name: m, latest_version: 2}]": "latest_version",
+        "models: [{name: m, meta: {}, config: {meta: {}}}]": '"meta" both in config',
+        f"models: [{{name: m, {KEY}, columns: [{{name: id, {KEY}}}]}}]": "in two places",
+        "models: [{name: m, constraints: [{type: foreign_key, to: ref('gone')}]}]": '"gone"',
+        "models: [{name: m, tests: [unique: {column_name: id, store_failures_as: x}]}]": "'x'",
+        "models: [{name: py, config: {materialized: view}}]": "cannot be a view",
+        UNIT % "overrides: {macros: {is_incremental: false}}": 'needs "given"',
+        UNIT % "given: []": "which branch",
+        UNIT % "given: [], overrides: {macros: {is_incremental: true}}": "input: this",
+    },
+    "models/off_.sql": {"{{ ref( }}": "invalid Jinja"},
+    "models/py.py": {
+        PYTHON + "return session.sql(f'select {{1: 2}}')": "for Jinja",
+        PYTHON + "if dbt:\n        return 1": "end in a return",
+    },
+}
+
+
+def test_each_kind_of_value_that_dbt_refuses_is_a_problem(folder):
+    def problems(files):
+        project = read_project(folder.write(SOUND | files).path, ReadOptions())
+        nodes = (*project.models.values(), *project.checks.values(), *project.unit_tests.values())
+        return [
+            fault.message for fault in (*project.problems, *(n.problem for n in nodes)) if fault
+        ]
+
+    assert problems({}) == []
+    for file, cases in REFUSED.items():
+        start = "name: shop\n" if file == "dbt_project.yml" else ""
+        for text, words in cases.items():
+            assert words in " ".join(problems({file: start + text})), text
+
+
+def test_a_contract_beside_config_is_enforced(folder):
+    entry = "models: [{name: m, contract: {enforced: true}, columns: [{name: id, data_type: int}]}]"
+    outcome = folder.write({"models/m.sql": ROW, "models/p.yml": entry}).run("validate")
+    assert 'lacks column "changed_at"' in faults(outcome)["m"]

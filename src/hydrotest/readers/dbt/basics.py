@@ -65,6 +65,11 @@ def any_env_var(var: str, default: Any = REQUIRED) -> Any:
     return value
 
 
+def dbt_variable(name: str) -> str | None:
+    """A setting of dbt's own, under either of its names in the environment."""
+    return os.environ.get(f"DBT_ENGINE_{name}") or os.environ.get(f"DBT_{name}")
+
+
 def missing_var(name: str, known: Mapping[str, Any]) -> ProjectError:
     hint = did_you_mean(name, map(str, known)) or "Set it in dbt_project.yml, or with --vars."
     return ProjectError(f'the variable "{name}" is not set', hint=hint)

@@ -5,10 +5,13 @@ from difflib import get_close_matches
 from functools import cache
 from typing import get_args
 
+from msgspec import Struct
+
 from hydrotest.errors import ProjectError, did_you_mean
 from hydrotest.project.loading import BatchSize
 from hydrotest.readers.dbt.configs import project_layers
 from hydrotest.readers.dbt.manifest import Draft, Manifest
+from hydrotest.readers.dbt.shapes import Config, SeedConfig, TestConfig, misfit
 from hydrotest.readers.files import line_of
 
 _MATERIALIZATIONS = "view table incremental ephemeral snapshot seed".split()
@@ -30,6 +33,7 @@ _CHOICES = {
     "on_schema_change": ("ignore", "fail", "append_new_columns", "sync_all_columns"),
     "on_configuration_change": ("apply", "continue", "fail"),
 }
+_SHAPES: dict[str, type[Struct]] = {"seed": SeedConfig, "test": TestConfig}
 # A misspelling of one of these changes the rows, and dbt takes it for a config of the user's own.
 _KEYS = """materialized unique_key incremental_strategy on_schema_change incremental_predicates
 merge_update_columns merge_exclude_columns full_refresh enabled event_time batch_size updated_at
@@ -41,6 +45,7 @@ def check_configs(manifest: Manifest) -> None:
     misspelt: dict[tuple[str, str], ProjectError] = {}
     for draft in manifest.nodes.values():
         if draft.kind in ("model", "snapshot", "seed"):
+            check_shape(draft)
             for fault in _faults(manifest, draft):
                 draft.fail(fault)
             for key in draft.config:
@@ -49,6 +54,11 @@ def check_configs(manifest: Manifest) -> None:
                     message, hint = f'dbt ignores the config "{key}"', f'Did you mean "{close}"?'
                     misspelt[file, key] = ProjectError(message, file=file, line=line, hint=hint)
     manifest.warnings += misspelt.values()
+
+
+def check_shape(draft: Draft) -> None:
+    if found := misfit(draft.config, _SHAPES.get(draft.kind, Config)):
+        draft.fail(found[1].at(*place_of(draft, found[0])))
 
 
 @cache
@@ -62,6 +72,12 @@ def _faults(manifest: Manifest, draft: Draft) -> Iterator[ProjectError]:
     own = _ADAPTERS.get(manifest.adapter, _OF_ANY_ADAPTER)
     kinds = [*_MATERIALIZATIONS, *own, *macros.materializations]
     yield from _choice(draft, "materialized", kinds, is_listed)
+    if draft.language == "python" and kind == "view" and manifest.is_run_by_dbt:
+        fault = ProjectError("a Python model cannot be a view", hint="Make it a table.")
+        yield fault.at(*place_of(draft, "materialized"))
+    if draft.kind == "seed" and draft.references and manifest.is_run_by_dbt:
+        fault = ProjectError("a seed's hook cannot call ref() or source()", hint="Use {{ this }}.")
+        yield fault.at(draft.hooks[0].file, draft.hooks[0].line)
     for key, values in _CHOICES.items():
         yield from _choice(draft, key, values, True)
     strategy = config["incremental_strategy"] if kind == "incremental" else None

@@ -110,7 +110,7 @@ def merge(kind: str, layers: Iterable[Layer]) -> tuple[dict[str, Any], list[Hook
                 config[key] = config.get(key, []) + added
                 hooks += [Hook(key, str(item.get("sql") or ""), file, line) for item in added]
             elif key == "tags":
-                config[key] = config[key] + [str(tag) for tag in listed(value)]
+                config[key] = config[key] + listed(value)
             elif key in _MERGED:
                 config[key] = config.get(key, {}) | plain(value or {})
             elif value is not None or key not in ("enabled", "materialized"):

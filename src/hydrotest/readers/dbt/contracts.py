@@ -47,7 +47,7 @@ def _contract(manifest: Manifest, draft: Draft) -> Contract:
     stops = stops if kind in ("table", "incremental") else ()
     clauses: list[Clause] = []
     unchecked, key = [], list[str]()
-    for constraint, columns in _constraints(draft):
+    for constraint, columns in constraints(draft):
         type, line = constraint.get("type"), line_of(constraint)
         if type not in _KINDS:
             hint = f"The types are {', '.join(_KINDS)}."
@@ -89,7 +89,7 @@ def _fields(draft: Draft, file: str) -> Iterator[Field]:
         yield Field(name, str(type) if type else None, line=line_of(column))
 
 
-def _constraints(draft: Draft) -> Iterator[tuple[Mapping[str, Any], tuple[str, ...]]]:
+def constraints(draft: Draft) -> Iterator[tuple[Mapping[str, Any], tuple[str, ...]]]:
     for holder in (*(draft.entry.get("columns") or ()), draft.entry):
         for item in listed(holder.get("constraints")):
             constraint = item if isinstance(item, dict) else {"type": None}

@@ -8,6 +8,7 @@ from hydrotest.errors import NodeError, ProjectError, did_you_mean
 from hydrotest.project import checks
 from hydrotest.project.checks import Check, DbtJudgement, FailingRows, Rule
 from hydrotest.readers.dbt.basics import listed, plain, render_yaml, section, text_md5
+from hydrotest.readers.dbt.config_values import check_shape
 from hydrotest.readers.dbt.configs import Layer
 from hydrotest.readers.dbt.manifest import Draft, Manifest
 from hydrotest.readers.dbt.models import file_draft
@@ -23,7 +24,7 @@ from hydrotest.readers.dbt.rendering import (
 )
 from hydrotest.readers.dbt.scope import Scope
 from hydrotest.readers.dbt.tables import node_fields
-from hydrotest.readers.dbt.warn_error import warnings_fail
+from hydrotest.readers.dbt.warn_error import is_error
 from hydrotest.readers.files import line_of
 
 _CONFIG_KEYS = frozenset(
@@ -97,7 +98,7 @@ class _Reader:
             for entries in properties.of.values()
             for entry in entries
         }
-        self.warnings_fail = warnings_fail(manifest.root.flags)
+        self.warnings_fail = is_error(manifest.root.flags, "LogTestResult")
         self.native = {name for name in _NATIVE if not manifest.macros.defines(f"test_{name}")}
         if manifest.macros.defines("get_where_subquery"):
             self.native.clear()
@@ -134,10 +135,17 @@ class _Reader:
             arguments["column_name"] = quoted(name, manifest.adapter) if quote else name
             tags += listed(column.get("tags"))
             tags += listed(section(column, "config", dict, file).get("tags"))
-        arguments |= section(arguments, "arguments", dict, file)
+        if manifest.root.flags.get("require_generic_test_arguments_property") is not False:
+            arguments |= section(arguments, "arguments", dict, file)
+            arguments.pop("arguments", None)
         config = {key: arguments.pop(key) for key in _CONFIG_KEYS & arguments.keys()}
-        config |= section(arguments, "config", dict, file)
-        for key in ("arguments", "config", "description"):
+        nested = section(arguments, "config", dict, file)
+        if twice := [key for key in nested if config.get(key)]:
+            raise ProjectError(f'"{twice[0]}" is both in the test\'s config and beside it')
+        if "model" in arguments:
+            raise ProjectError('a test cannot be given "model": that is the table that it is under')
+        config |= nested
+        for key in ("config", "description"):
             arguments.pop(key, None)
         arguments["model"] = _model_argument(table)
         name = str(arguments.pop("name", None) or _default_name(test, table, arguments))
@@ -165,7 +173,10 @@ class _Reader:
             }
         rule = self._native(test, draft, table, arguments)
         rule = rule or self._query(parsed[1], parsed[2], draft, arguments, config.get("where"))
-        draft.layers += [Layer({"tags": tags}, file, line), Layer(config, file, line)]
+        draft.layers += [
+            Layer({"tags": list(map(str, tags))}, file, line),
+            Layer(config, file, line),
+        ]
         yield from self._check(draft, rule, table, parsed[2])
 
     def _native(
@@ -259,6 +270,7 @@ class _Reader:
             draft.parents.append(table.id)
         if not table and len(draft.parents) == 1:
             table = manifest.nodes[draft.parents[0]]
+        check_shape(draft)
         config = draft.config
         severity = str(config["severity"]).lower()
         if severity not in ("warn", "error"):

@@ -14,6 +14,7 @@ from hydrotest.readers.dbt.properties import Entry, Properties, entry_layers, na
 from hydrotest.readers.dbt.python_models import scan_python
 from hydrotest.readers.dbt.rendering import first_pass, scan
 from hydrotest.readers.dbt.scope import Scope
+from hydrotest.readers.dbt.warn_error import is_error
 from hydrotest.readers.files import line_of
 from hydrotest.settings.documents import LinedDict
 
@@ -123,7 +124,8 @@ def _apply_properties(manifest: Manifest, properties: Properties, drafts: list[D
                 elif not found:
                     message = f'there is no {kind} called "{entry.name}", so its tests do not run'
                     hint = did_you_mean(entry.name, (name for _, name in by_name))
-                    manifest.warnings.append(
+                    fails = is_error(manifest.root.flags, "NoNodeForYamlKey")
+                    (manifest.problems if fails else manifest.warnings).append(
                         ProjectError(message, hint=hint).at(entry.file, entry.line)
                     )
                 else:

@@ -1,6 +1,5 @@
 """profiles.yml: the environments of a project, and the `target` that its templates see."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from hydrotest.readers import declared
 from hydrotest.readers.dbt.basics import (
     SECRET_PREFIX,
     any_env_var,
+    dbt_variable,
     plain,
     render_yaml,
     section,
@@ -106,7 +106,7 @@ def as_usage(error: NodeError) -> UsageError:
 
 def _profiles(root: Path, options: ReadOptions) -> tuple[dict[str, Any], str, bool]:
     """All profiles, their file's name, and whether that is the one in the user's home."""
-    given = options.profiles_dir or os.environ.get("DBT_PROFILES_DIR")
+    given = options.profiles_dir or dbt_variable("PROFILES_DIR")
     personal = not given and not (root / "profiles.yml").is_file()
     folder = Path(given or ("~/.dbt" if personal else root)).expanduser()
     path = folder / "profiles.yml"
@@ -119,7 +119,7 @@ def profiles_with(target: str, root: Path, options: ReadOptions) -> list[str]:
     profiles, file, _ = _profiles(root, options)
     found = (name for name, profile in profiles.items() if isinstance(profile, dict))
     having = [name for name in found if target in section(profiles[name], "outputs", dict, file)]
-    return [name for name in having if name == (os.environ.get("DBT_PROFILE") or name)]
+    return [name for name in having if name == (dbt_variable("PROFILE") or name)]
 
 
 def _find(root: Path, name: str, options: ReadOptions) -> tuple[dict[str, Any], str]:
@@ -154,7 +154,7 @@ def _environment(name: str, output: Output, root: Path) -> Environment:
 
 
 def read_profile(root: Path, name: str, settings: Settings, options: ReadOptions) -> Profile:
-    name = os.environ.get("DBT_PROFILE") or name
+    name = dbt_variable("PROFILE") or name
     profile, file = _find(root, name, options)
     names = yaml_names(options.vars, env_var=any_env_var)
     raw = section(profile, "outputs", dict, file)
@@ -171,7 +171,7 @@ def read_profile(root: Path, name: str, settings: Settings, options: ReadOptions
             error = UsageError(message, hint=did_you_mean(key, outputs))
             raise error.at(FILE_NAME, line_of(settings.environments, key))
 
-    chosen = options.env or (os.environ.get("DBT_TARGET") if profile else None)
+    chosen = options.env or (dbt_variable("TARGET") if profile else None)
     if not chosen and profile:
         chosen = str(Output(profile, names, file)["target"]) if "target" in profile else "default"
     if chosen and chosen not in found:

@@ -5,12 +5,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from hydrotest.errors import NodeError, ProjectError, did_you_mean
-from hydrotest.readers.dbt.basics import render_yaml, section
+from hydrotest.readers.dbt.basics import listed, render_yaml, section
 from hydrotest.readers.dbt.configs import Layer
 from hydrotest.readers.dbt.manifest import Manifest
 from hydrotest.readers.dbt.packages import HOOK_KEYS, Package
 from hydrotest.readers.files import line_of, parse_yaml
 from hydrotest.readers.templates import has_jinja
+
+BESIDE = ("meta", "group", "access", "docs", "contract")
+"""The configs that an entry may have beside its `config`, or in it."""
 
 _READ = "models seeds snapshots sources unit_tests data_tests exposures groups".split()
 _LISTED = "metrics semantic_models saved_queries macros analyses".split()
@@ -115,8 +118,8 @@ def named(parent: Mapping[str, Any], key: str, file: str) -> Iterator[Mapping[st
 
 def entry_layers(values: Mapping[str, Any], file: str) -> list[Layer]:
     """The config in an entry: its `config`, and the keys that may also stand beside that."""
-    keys = ("meta", "tags", "group", "access", "docs")
-    beside = [
-        Layer({key: values[key]}, file, line_of(values, key)) for key in keys if key in values
-    ]
+    given = {key: values[key] for key in BESIDE if key in values}
+    if "tags" in values:
+        given["tags"] = [str(tag) for tag in listed(values["tags"])]
+    beside = [Layer({key: value}, file, line_of(values, key)) for key, value in given.items()]
     return [*beside, Layer(section(values, "config", dict, file), file)]

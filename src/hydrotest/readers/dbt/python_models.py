@@ -1,5 +1,8 @@
 """The references and the config of a dbt project's Python model."""
 
+import ast
+import re
+
 from hydrotest.errors import ProjectError
 from hydrotest.project.nodes import Program
 from hydrotest.readers.dbt.manifest import Draft, Manifest, Reference
@@ -15,6 +18,24 @@ def scan_python(scope: Scope) -> None:
         except TypeError:
             message = f"dbt.{call.name}() does not take these arguments"
             raise ProjectError(message, line=call.line) from None
+    if scope.manifest.is_run_by_dbt:
+        _check_form(scope.draft.text)
+
+
+def _check_form(text: str) -> None:
+    """What dbt asks of the file, beyond its being Python."""
+    if jinja := re.search(r"\{[{%#]", text):
+        message = f"dbt takes {jinja[0]} for Jinja, which a Python model cannot hold"
+        raise ProjectError(message, line=text.count("\n", 0, jinja.start()) + 1)
+    nodes = ast.walk(ast.parse(text))
+    model, *others = (n for n in nodes if isinstance(n, ast.FunctionDef) and n.name == "model")
+    if others:
+        raise ProjectError("dbt takes only one function called model", line=others[0].lineno)
+    if len(model.args.args) != 2 or model.args.args[0].arg != "dbt":
+        raise ProjectError("dbt needs the arguments model(dbt, session)", line=model.lineno)
+    last = model.body[-1]
+    if not isinstance(last, ast.Return) or isinstance(last.value, ast.Tuple):
+        raise ProjectError("dbt needs model() to end in a return of one table", line=last.lineno)
 
 
 def program(manifest: Manifest, draft: Draft) -> Program:

@@ -7,19 +7,25 @@ from typing import Any
 
 from hydrotest.errors import NodeError, ProjectError, did_you_mean
 from hydrotest.readers.dbt.config_values import place_of
+from hydrotest.readers.dbt.contracts import constraints
 from hydrotest.readers.dbt.descriptions import description_faults
 from hydrotest.readers.dbt.manifest import Draft, Manifest
 from hydrotest.readers.dbt.models import file_draft
-from hydrotest.readers.dbt.properties import Properties
+from hydrotest.readers.dbt.properties import BESIDE, Properties
 from hydrotest.readers.dbt.rendering import link, scan
+from hydrotest.readers.dbt.scope import Scope
+from hydrotest.readers.dbt.shapes import ENTRIES, ProjectFile, misfit
+from hydrotest.readers.dbt.warn_error import unused_paths
 from hydrotest.readers.files import line_of
-from hydrotest.readers.templates import compiled
+from hydrotest.readers.templates import compiled, evaluate
 
 _PROJECT_KEYS = """name version config-version profile models seeds snapshots analyses sources tests
 data_tests unit_tests metrics semantic-models saved-queries exposures functions vars flags quoting
 dispatch on-run-start on-run-end query-comment require-dbt-version restrict-access clean-targets
 model-paths macro-paths seed-paths test-paths analysis-paths docs-paths asset-paths snapshot-paths
-function-paths target-path log-path packages-install-path""".split()
+function-paths target-path log-path packages-install-path source-paths data-paths project-root
+packages dbt-cloud""".split()
+_UNKNOWN_NAME = re.compile(r"""'(\w+)' is undefined|the package "\w+" has no "(\w+)".*""")
 _EXPOSURE_KEYS = (
     "name type owner description label maturity meta tags url depends_on config".split()
 )
@@ -33,7 +39,11 @@ def refusals(manifest: Manifest, properties: Properties) -> Iterator[NodeError]:
     """Call it once tables and exposures are linked. Installed packages are taken to be sound."""
     own = [draft for draft in manifest.nodes.values() if draft.package is manifest.root]
     yield from _project_keys(manifest)
+    yield from _query_comment(manifest)
+    yield from unused_paths(manifest)
+    yield from _entries(manifest, properties)
     yield from _nodes(manifest, own)
+    yield from _disabled(manifest)
     yield from _groups(manifest, own)
     yield from _owned(manifest, properties, "exposure")
     yield from _owned(manifest, properties, "group")
@@ -42,7 +52,7 @@ def refusals(manifest: Manifest, properties: Properties) -> Iterator[NodeError]:
 
 
 def _project_keys(manifest: Manifest) -> Iterator[NodeError]:
-    """Only a near miss counts, since a later dbt may have more keys."""
+    """Only a near miss fails, since a later dbt may have more keys."""
     root = manifest.root
     if not re.fullmatch(r"[^\d\W]\w*", root.name):
         message, hint = (
@@ -50,11 +60,60 @@ def _project_keys(manifest: Manifest) -> Iterator[NodeError]:
             "Use letters, digits and underscores.",
         )
         yield ProjectError(message, file=root.file, line=line_of(root.raw, "name"), hint=hint)
-    for key in map(str, root.raw):
+    for key in (str(key) for key in root.raw if key not in _PROJECT_KEYS):
         close = get_close_matches(key, _PROJECT_KEYS, 1, 0.82)
-        if close and close[0].replace("_", "-") != key.replace("_", "-"):
-            message, hint = f'dbt does not know the key "{key}"', f'Did you mean "{close[0]}"?'
-            yield ProjectError(message, file=root.file, line=line_of(root.raw, key), hint=hint)
+        hint = f'Did you mean "{close[0]}"?' if close else "Move it under `vars`, or remove it."
+        fault = ProjectError(f'dbt does not know the key "{key}"', hint=hint)
+        fault.at(root.file, line_of(root.raw, key))
+        if close:
+            yield fault
+        else:
+            manifest.warnings.append(fault)
+    if found := misfit(root.settings, ProjectFile):
+        yield found[1].at(root.file)
+
+
+def _query_comment(manifest: Manifest) -> Iterator[NodeError]:
+    """dbt first renders it for no node. A value that is not set here may be set where dbt runs."""
+    root = manifest.root
+    text = root.settings.get("query-comment")
+    if not isinstance(text := text.get("comment") if isinstance(text, dict) else text, str):
+        return
+    draft = Draft(kind="operation", id="", name="", package=root, file=root.file, fqn=())
+    start = "{% set node, connection_name = none, 'master' %}"
+    place = (root.file, line_of(root.raw, "query-comment"))
+    try:
+        if "*/" in str(evaluate(start + text, Scope(manifest, draft, None))):
+            yield ProjectError("a query-comment cannot hold */").at(*place)
+    except NodeError as error:
+        # dbt prints an unknown name as nothing, but cannot call it.
+        name = _UNKNOWN_NAME.fullmatch(error.message)
+        is_called = name and re.search(rf"\b{name[1] or name[2]}[.\w]*\s*\(", text)
+        if is_called or error.message.startswith("invalid Jinja"):
+            yield error.introduce("in the query-comment").at(*place)
+
+
+def _entries(manifest: Manifest, properties: Properties) -> Iterator[NodeError]:
+    for key, shape in ENTRIES.items():
+        for entry in properties.of[key]:
+            if entry.package is not manifest.root or entry.problem:
+                continue
+            if found := misfit(entry.values, shape):
+                yield found[1].at(entry.file, entry.line)
+            config = entry.values.get("config")
+            if key in ("models", "seeds", "snapshots") and isinstance(config, dict):
+                for twice in (name for name in BESIDE if name in config and name in entry.values):
+                    message = f'dbt refuses "{twice}" both in config and beside it'
+                    line = line_of(entry.values, twice)
+                    yield ProjectError(message, hint="Keep the one in config.").at(entry.file, line)
+
+
+def _disabled(manifest: Manifest) -> Iterator[NodeError]:
+    """dbt parses the templates of disabled nodes too."""
+    for draft in dict.fromkeys(d for d in manifest.drafts if d.problem and not d.enabled):
+        is_own = draft.package is manifest.root and draft.language == "sql"
+        if is_own and (fault := _syntax_fault(draft)):
+            yield fault
 
 
 def _nodes(manifest: Manifest, drafts: list[Draft]) -> Iterator[NodeError]:
@@ -115,19 +174,15 @@ def _exposure_faults(values: Mapping[str, Any]) -> Iterator[tuple[str, str, str]
 
 
 def _readers(manifest: Manifest, properties: Properties) -> Iterator[NodeError]:
-    """Analyses and semantic models are not run, but what they refer to must exist."""
+    """Analyses, semantic models and foreign keys are not run, but what they refer to must exist."""
     root, drafts = manifest.root, []
     for file in root.files("analysis", ".sql"):
         drafts.append(draft := file_draft("analysis", root, file))
         draft.text = file.read()
-    for entry in () if "semantic-models" in root.raw else properties.of["semantic_models"]:
-        if entry.package is root and not entry.is_switched_off:
-            draft = Draft(
-                kind="analysis", id="", name=entry.name, package=root, file=entry.file, fqn=()
-            )
-            draft.text = f"{{{{ {entry.values.get('model')} }}}}"
-            draft.line = line_of(entry.values, "model")
-            drafts.append(draft)
+    for call, yml, line in _calls(manifest, properties):
+        draft = Draft(kind="analysis", id="", name="", package=root, file=yml, fqn=(), line=line)
+        draft.text = f"{{{{ {call} }}}}"
+        drafts.append(draft)
     for draft in drafts:
         scan(manifest, draft, draft.text, draft.file)
         manifest.configure(draft)
@@ -136,6 +191,19 @@ def _readers(manifest: Manifest, properties: Properties) -> Iterator[NodeError]:
         draft.problem = None  # it may be a gap of ours, in a template that nothing runs
         if draft.enabled and (fault := _dangling(manifest, draft)):
             yield fault
+
+
+def _calls(manifest: Manifest, properties: Properties) -> Iterator[tuple[Any, str, int | None]]:
+    """Each `ref` or `source` that is a value in YAML, and its place."""
+    root = manifest.root
+    for entry in () if "semantic-models" in root.raw else properties.of["semantic_models"]:
+        if entry.package is root and not entry.is_switched_off:
+            yield entry.values.get("model"), entry.file, line_of(entry.values, "model")
+    for draft in manifest.nodes.values():
+        if draft.kind == "model" and draft.package is root and draft.entry_file:
+            for constraint, _ in constraints(draft):
+                if constraint.get("type") == "foreign_key" and constraint.get("to"):
+                    yield constraint["to"], draft.entry_file, line_of(constraint, "to")
 
 
 def _syntax_fault(draft: Draft) -> NodeError | None:

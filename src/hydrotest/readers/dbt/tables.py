@@ -38,7 +38,7 @@ def node_fields(manifest: Manifest, draft: Draft, table: Draft | None = None) ->
         "package": draft.package.name,
         "fqn": draft.fqn,
         "parents": tuple(draft.parents),
-        "tags": frozenset(draft.config["tags"]),
+        "tags": frozenset(map(str, draft.config["tags"])),
         "owner": _owner(manifest, draft) or (table and _owner(manifest, table)),
         "problem": draft.problem,
     }
@@ -110,7 +110,7 @@ def _model(manifest: Manifest, draft: Draft) -> Model:
         program=program(manifest, draft),
         pre_hooks=tuple(hook for key, hook in hooks if key == "pre-hook"),
         post_hooks=tuple(hook for key, hook in hooks if key == "post-hook"),
-        contract=bool(config["contract"].get("enforced")),
+        contract=draft.kind == "model" and bool(config["contract"].get("enforced")),
     )
 
 

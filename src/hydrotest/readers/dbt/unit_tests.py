@@ -1,5 +1,6 @@
 """dbt's unit tests and their fixtures."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,9 +15,10 @@ from hydrotest.readers.dbt.scope import Scope
 from hydrotest.readers.dbt.tables import node_fields
 from hydrotest.readers.files import line_of
 from hydrotest.readers.fixture_rows import read_fixture
-from hydrotest.readers.templates import evaluate
+from hydrotest.readers.templates import code_of, evaluate
 
 _TEST_KEYS = ("name", "model", "given", "expect", "description", "overrides", "config", "versions")
+_ASKS_BRANCH = re.compile(r"(?<![\w.])is_incremental\s*\(")
 _FIXTURE_KEYS = ("input", "rows", "format", "fixture")
 
 
@@ -29,7 +31,12 @@ def _only(values: Mapping[str, Any], known: tuple[str, ...], file: str) -> None:
 
 def _fixture_text(entry: Entry, name: str, format: str) -> str:
     files = entry.package.files("test", f".{format}")
-    found = {file.parts[-1]: file for file in files if file.inner.startswith("fixtures/")}
+    files = [file for file in files if file.inner.startswith("fixtures/")]
+    found = {file.parts[-1]: file for file in files}
+    if len(namesakes := [file.name for file in files if file.parts[-1] == name]) > 1:
+        raise ProjectError(
+            f"two fixtures have one name: {', '.join(namesakes)}", hint="Rename one."
+        )
     if name not in found:
         message = f"there is no {name}.{format} in a fixtures folder of the project's tests"
         raise ProjectError(message, hint=did_you_mean(name, found))
@@ -73,13 +80,27 @@ def _body(manifest: Manifest, entry: Entry, draft: Draft, model: Draft) -> dict[
         raise ProjectError('the test needs "expect", with "rows" or a "fixture"')
     overrides = section(values, "overrides", dict, file)
     _only(overrides, Overrides.__struct_fields__, file)
-    given = section(values, "given", list, file)
+    items = section(values, "given", list, file)
+    given = tuple(_given(manifest, item, entry, draft, model) for item in items)
+    is_incremental = model.config["materialized"] == "incremental"
+    if manifest.is_run_by_dbt and is_incremental and _ASKS_BRANCH.search(code_of(model.text)):
+        _check_branch(section(overrides, "macros", dict, file).get("is_incremental"), items)
     return {
-        "given": tuple(_given(manifest, item, entry, draft, model) for item in given),
+        "given": given,
         "expect": (Expectation(rows=_fixture(expect, entry)),),
         "allows_unread": True,
         "overrides": Overrides(**{k: plain(section(overrides, k, dict, file)) for k in overrides}),
     }
+
+
+def _check_branch(is_incremental: Any, given: list[Any]) -> None:
+    if not isinstance(is_incremental, bool):
+        raise ProjectError(
+            "dbt needs to be told which branch of is_incremental() to test",
+            hint="Add `overrides: {macros: {is_incremental: false}}`, or true.",
+        )
+    if is_incremental and all(item["input"] != "this" for item in given):
+        raise ProjectError("dbt needs `input: this` where is_incremental is true")
 
 
 def _versions(entry: Entry, models: list[Draft]) -> list[Draft]:
@@ -88,6 +109,8 @@ def _versions(entry: Entry, models: list[Draft]) -> list[Draft]:
     include, exclude = (
         [str(v) for v in section(rule, key, list, entry.file)] for key in ("include", "exclude")
     )
+    if (include or exclude) and models[0].version is None:
+        raise ProjectError(f'"{models[0].name}" has no versions', hint='Remove "versions".')
     found = [m for m in models if str(m.version) in (include or [str(m.version)])]
     found = [model for model in found if str(model.version) not in exclude]
     if not found:

@@ -1,30 +1,47 @@
-"""Whether a project has told dbt to fail a test that would only warn."""
+"""Which of its warnings a project has told dbt to fail on."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hydrotest.readers.dbt.basics import listed
-from hydrotest.readers.files import parse_yaml
+from hydrotest.errors import ProjectError, did_you_mean
+from hydrotest.readers.dbt.basics import dbt_variable, listed
+from hydrotest.readers.dbt.manifest import Manifest
+from hydrotest.readers.files import line_of, parse_yaml
 
-_EVENT = "LogTestResult"
 
-
-def warnings_fail(flags: Mapping[str, Any]) -> bool:
-    """A variable of the environment outranks the project's flag of that name."""
+def is_error(flags: Mapping[str, Any], event: str) -> bool:
+    """`event` is dbt's name for the warning. A variable outranks the project's flag of its name."""
     switch, options = flags.get("warn_error"), flags.get("warn_error_options")
-    if name := _variable("WARN_ERROR"):
-        switch = os.environ[name].lower() in ("1", "true", "t", "yes", "y", "on")
-    if name := _variable("WARN_ERROR_OPTIONS"):
-        options = parse_yaml(os.environ[name], name)
+    if text := dbt_variable("WARN_ERROR"):
+        switch = text.lower() in ("1", "true", "t", "yes", "y", "on")
+    if text := dbt_variable("WARN_ERROR_OPTIONS"):
+        options = parse_yaml(text, "DBT_WARN_ERROR_OPTIONS")
     given = options if isinstance(options, Mapping) else {}
 
     def events(*keys: str) -> set[str]:
-        return {str(event) for key in keys for event in listed(given.get(key))}
+        return {str(name) for key in keys for name in listed(given.get(key))}
 
-    is_raised = not events("error", "include").isdisjoint(("all", "*", _EVENT))
-    return switch is True or (is_raised and _EVENT not in events("warn", "exclude", "silence"))
+    is_raised = not events("error", "include").isdisjoint(("all", "*", event))
+    return switch is True or (is_raised and event not in events("warn", "exclude", "silence"))
 
 
-def _variable(name: str) -> str | None:
-    return next(filter(os.environ.get, (f"DBT_ENGINE_{name}", f"DBT_{name}")), None)
+def unused_paths(manifest: Manifest) -> Iterator[ProjectError]:
+    """Configs in dbt_project.yml for a folder or a table that does not exist."""
+    root = manifest.root
+    if not is_error(root.flags, "UnusedResourceConfigPath"):
+        return
+
+    def walk(level: Any, path: str, fqns: list[tuple[str, ...]]) -> Iterator[ProjectError]:
+        for key, below in level.items() if isinstance(level, dict) else ():
+            if not isinstance(below, dict) or str(key).startswith("+"):
+                continue
+            if under := [fqn[1:] for fqn in fqns if fqn[:1] == (key,)]:
+                yield from walk(below, f"{path}.{key}", under)
+            elif any(str(k)[:1] == "+" or not isinstance(v, dict) for k, v in below.items()):
+                message = f"{path}.{key} configures nothing, and warnings are errors"
+                hint = did_you_mean(str(key), {fqn[0] for fqn in fqns if fqn})
+                yield ProjectError(message, file=root.file, line=line_of(level, key), hint=hint)
+
+    for kind in ("model", "seed", "snapshot"):
+        fqns = [draft.fqn for draft in manifest.drafts if draft.kind == kind]
+        yield from walk(root.settings.get(f"{kind}s"), f"{kind}s", fqns)
