@@ -92,7 +92,8 @@ def _for_dbt(test: Pinned, project: Project, *, is_dbt: bool) -> dict[str, Any]:
 
     entry: dict[str, Any] = {"name": test.name, "description": test.description}
     entry |= {"model": test.model.name} | ({"clock": str(test.clock)} if test.clock else {})
-    if test.model.materialization.kind == "incremental":
+    asks_branch = "is_incremental" in getattr(test.model.body, "text", "")
+    if asks_branch or test.model.materialization.kind == "incremental":
         entry["overrides"] = {"macros": {"is_incremental": False}}
     given = [{"input": called(id), "rows": _plain(rows)} for id, rows in test.given.items()]
     return entry | {"given": given, "expect": {"rows": _plain(test.expected)}}

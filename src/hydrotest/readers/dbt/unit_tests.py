@@ -82,8 +82,7 @@ def _body(manifest: Manifest, entry: Entry, draft: Draft, model: Draft) -> dict[
     _only(overrides, Overrides.__struct_fields__, file)
     items = section(values, "given", list, file)
     given = tuple(_given(manifest, item, entry, draft, model) for item in items)
-    is_incremental = model.config["materialized"] == "incremental"
-    if manifest.is_run_by_dbt and is_incremental and _ASKS_BRANCH.search(code_of(model.text)):
+    if manifest.is_run_by_dbt and _ASKS_BRANCH.search(code_of(model.text)):
         _check_branch(section(overrides, "macros", dict, file).get("is_incremental"), items)
     return {
         "given": given,
