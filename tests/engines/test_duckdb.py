@@ -45,6 +45,7 @@ def test_a_huge_interval_is_a_gap(embedded):
 
 
 def test_ctrl_c_stops_a_query(embedded):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     embedded.query("SELECT 1")
     Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
