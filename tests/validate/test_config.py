@@ -1,3 +1,5 @@
+import pytest
+
 from hydrotest.readers import ReadOptions, read_project
 
 PROFILE = "shop: {target: prod, outputs: {prod: {type: duckdb, path: data.duckdb}}}"
@@ -265,3 +267,31 @@ def test_a_contract_beside_config_is_enforced(folder):
     entry = "models: [{name: m, contract: {enforced: true}, columns: [{name: id, data_type: int}]}]"
     outcome = folder.write({"models/m.sql": ROW, "models/p.yml": entry}).run("validate")
     assert 'lacks column "changed_at"' in faults(outcome)["m"]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "config"),
+    [
+        ("bigquery", "partition_by={'field': '%s'}"),
+        ("bigquery", "cluster_by=['id', '%s']"),
+        ("snowflake", "cluster_by=['to_date(changed_at)', '%s']"),
+        ("redshift", "dist='even', sort='%s'"),
+        ("redshift", "dist='%s', sort='auto'"),
+        ("spark", "partition_by=['%s']"),
+        ("postgres", "indexes=[{'columns': ['%s nulls last'], 'type': 'brin'}]"),
+    ],
+)
+def test_a_table_is_laid_out_by_columns_that_it_has(folder, dialect, config):
+    model = "{{ config(materialized='%s', " + config + ") }} select 1 as id, 2 as changed_at"
+    folder.write(
+        {
+            "dbt_project.yml": "name: shop",
+            "hydrotest.yml": f"dialect: {dialect}",
+            "models/wrong.sql": model % ("table", "change_at"),
+            "models/right.sql": model % ("table", "changed_at"),
+            "models/ignored.sql": model % ("view", "change_at"),
+        }
+    )
+    found = faults(folder.run("validate"))
+    assert list(found) == ["wrong"]
+    assert 'Did you mean "changed_at"?' in found["wrong"]

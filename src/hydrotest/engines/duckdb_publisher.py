@@ -225,7 +225,7 @@ class DuckDBPublisher(Publisher, DuckDB):
         return lost
 
     def configure(self, target: Relation, grants: Grants, indexes: Indexes) -> None:
-        """DuckDB has no roles, and dbt ignores both configs on it."""
+        """DuckDB has no roles, and an index there would block a later change of columns."""
 
     def stale_views(self) -> list[str]:
         return []

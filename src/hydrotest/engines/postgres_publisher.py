@@ -159,11 +159,11 @@ class PostgresPublisher(Publisher, Postgres):
         for privilege, roles in grants.items():
             if roles:
                 self.query(f"GRANT {privilege} ON {name} TO {', '.join(roles)}")
-        for is_unique, definition in indexes:
+        for wanted in indexes:
             with self._own_statements() as connection:
                 present = postgres_carry.indexes_of(connection, name)
-            if not any(index.is_like(is_unique, definition) for index in present):
-                self.query(f"CREATE {'UNIQUE ' * is_unique}INDEX ON {name} {definition}")
+            if not any(index.is_like(wanted.unique, wanted.definition) for index in present):
+                self.query(f"CREATE {'UNIQUE ' * wanted.unique}INDEX ON {name} {wanted.definition}")
 
     def stale_views(self) -> list[str]:
         with self._our_errors():

@@ -10,6 +10,7 @@ from hydrotest.engines import adapter
 from hydrotest.engines.base import Engine
 from hydrotest.errors import UsageError
 from hydrotest.project.environment import Environment
+from hydrotest.project.loading import Index
 from hydrotest.project.templates import RelationKind
 from hydrotest.sql.names import Relation
 from hydrotest.sql.upkeep import admit_upkeep, changes_rows
@@ -27,7 +28,7 @@ WAY_OUT = "Leave it out with --exclude, or let your own tool build: `hydrotest r
 
 Grants = Mapping[str, Sequence[str]]
 """The roles that hold each privilege."""
-Indexes = Sequence[tuple[bool, str]]
+Indexes = Sequence[Index]
 """Whether each is unique, and SQL such as `USING btree (id)`."""
 
 

@@ -42,6 +42,14 @@ class Partitions(Struct, frozen=True):
     """Rows whose key is NULL are never replaced."""
 
 
+class Index(Struct, frozen=True, kw_only=True):
+    """`definition` follows the table's name in CREATE INDEX. `values` are what it is on."""
+
+    definition: str
+    values: tuple[str, ...]
+    unique: bool
+
+
 class History(Struct, frozen=True, kw_only=True):
     """A snapshot's config. No `check` means every column; `open_end` stands in for a NULL end."""
 

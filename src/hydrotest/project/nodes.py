@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from hydrotest.errors import NodeError
-from hydrotest.project.loading import Batches, History, Manner, Partitions
+from hydrotest.project.loading import Batches, History, Index, Manner, Partitions
 from hydrotest.project.templates import Context, Template
 from hydrotest.sql.names import Relation
 from hydrotest.sql.types import Column
@@ -66,6 +66,7 @@ class Materialization(Struct, frozen=True, kw_only=True):
     batches: Batches | None = None
     partitions: Partitions = Partitions()
     history: History | None = None
+    indexes: tuple[Index, ...] = ()
     added: tuple[Column, ...] = ()
     """Columns that the strategy adds to the query's, in DuckDB's types."""
 

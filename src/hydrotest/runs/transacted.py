@@ -15,7 +15,7 @@ from hydrotest.build.load import Load
 from hydrotest.errors import NodeError, RefusedError
 from hydrotest.project.templates import RelationKind
 from hydrotest.results import Result
-from hydrotest.runs.configs import grants_of, indexes_of
+from hydrotest.runs.configs import grants_of
 from hydrotest.runs.publication import Publication, Rejected
 from hydrotest.runs.scripts import run_in_place
 
@@ -91,8 +91,7 @@ class Transacted(Publication):
         for index in engine.restore(target):
             message = f"the index {index} no longer fits the table, and is gone"
             self._remarks.append(replace(self._result("warned", message), name=f"index {index}"))
-        is_view = model.materialization.kind == "view"
-        engine.configure(target, grants_of(model), [] if is_view else indexes_of(model))
+        engine.configure(target, grants_of(model), model.materialization.indexes)
         self._keep_bad_rows()
         self._aside.forget_rejected(target)
         self._record()

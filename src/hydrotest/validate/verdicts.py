@@ -75,7 +75,8 @@ def validate_table(binder: Binder, id: str) -> Result:
     table, parents = project.tables[id], project.graph.parents[id]
     bindings = _branches(binder, table)
     fault = next((binding.fault for binding in bindings if binding.fault), None)
-    fault = fault or next((f for b in bindings for f in naming_faults(table, b.shape)), None)
+    misnamed = (f for b in bindings for f in naming_faults(table, b.shape, project.dialect))
+    fault = fault or next(misnamed, None)
     if fault := fault or next(mistyped(binder, table, bindings), None):
         return project.fault(table, "validate", fault, "failed")
     result = partial(project.result, table, "validate")

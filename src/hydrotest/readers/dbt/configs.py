@@ -48,7 +48,8 @@ _SECTIONS = {"test": ("tests", "data_tests"), "analysis": ("analyses",)}
 _TYPES: dict[str, tuple[type | tuple[type, ...], str]] = {
     **dict.fromkeys(("enabled", "full_refresh", "quote_columns"), (bool, "true or false")),
     **dict.fromkeys(_MERGED, (dict, "keys and values")),
-    **dict.fromkeys(("tags", "unique_key"), ((str, list, tuple), "a name or a list of names")),
+    "tags": ((str, list, tuple), "a name or a list of names"),
+    "unique_key": ((str, list), "a name or a list of names in square brackets"),
     **dict.fromkeys(
         "materialized schema database alias incremental_strategy where severity fail_calc".split(),
         (str, "text"),

@@ -38,7 +38,7 @@ def materialization(config: Config, adapter: str, *, nulls_match: bool) -> Mater
     """`nulls_match` is the project's flag `enable_truthy_nulls_equals_macro`."""
     kind = config["materialized"]
     key, strategy = _texts(config["unique_key"]), _strategy(config, adapter)
-    is_list = isinstance(config["unique_key"], list | tuple)
+    is_list = isinstance(config["unique_key"], list)
     is_duckdb = adapter == "duckdb"
     if strategy == "delete+insert" and not is_duckdb and len(key) == 1 and "(" not in key[0]:
         key = tuple(part.strip() for part in key[0].split(","))

@@ -15,6 +15,7 @@ from hydrotest.readers.dbt.configs import hook
 from hydrotest.readers.dbt.contracts import read_contracts
 from hydrotest.readers.dbt.data_tests import read_checks
 from hydrotest.readers.dbt.exposures import read_exposures
+from hydrotest.readers.dbt.indexes import index_checks
 from hydrotest.readers.dbt.macros import words
 from hydrotest.readers.dbt.manifest import Draft, Manifest, Record
 from hydrotest.readers.dbt.models import read_models
@@ -157,7 +158,10 @@ def _read(root: Path, options: ReadOptions, stand_in: StandIn | None) -> Project
         check_versions(manifest)
         manifest.problems += refusals(manifest, properties)
     manifest.warnings += manifest.macros.unused_overrides(manifest.root.name)
-    checks = read_checks(manifest, properties) | freshness_checks(manifest) if options.tests else {}
+    checks = {}
+    if options.tests:
+        checks = read_checks(manifest, properties) | freshness_checks(manifest)
+        checks |= {check.id: check for model in models.values() for check in index_checks(model)}
     profile = manifest.profile
     project = Project(
         name=manifest.root.name,

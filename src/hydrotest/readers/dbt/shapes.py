@@ -240,6 +240,9 @@ def misfit(values: Mapping[str, Any], shape: type[Struct]) -> tuple[str, Project
         line, value = line_of(value, key or int(index)) or line, value[key or int(index)]
     if lacking := re.match(r"Object missing required field `(.+)`", reason):
         fault = ProjectError(f'{path or "this entry"} needs "{lacking[1]}"', line=line)
+    elif unknown := re.match(r"Object contains unknown field `(.+)`", reason):
+        hint = "Check its spelling, and that this adapter takes it."
+        fault = ProjectError(f'dbt refuses the key "{unknown[1]}" in {path}', line=line, hint=hint)
     elif reason.startswith("dbt"):
         fault = ProjectError(reason + (path and f", in {path}"), line=line)
     else:
@@ -252,6 +255,8 @@ def _wanted(reason: str, path: str) -> str | None:
     for pattern, words in _PATTERNS.items():
         if repr(pattern) in reason:
             return f"It takes {words}."
+    if "of length >= 1" in reason:
+        return "It cannot be empty."
     if not (found := re.match(r"Expected `(.+?)`", reason)):
         return "Check its spelling, and that dbt allows it here."
     kinds = " or ".join(_TYPES[kind] for kind in found[1].split(" | ") if kind in _TYPES)

@@ -1,13 +1,17 @@
 """From dbt's nodes to the project's models and sources."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hydrotest.errors import ProjectError
+from msgspec.structs import replace
+
+from hydrotest.errors import NodeError, ProjectError
 from hydrotest.project import DeclaredColumn, Materialization, Model, Seed, Source
 from hydrotest.readers.dbt.basics import listed
 from hydrotest.readers.dbt.config_values import place_of
+from hydrotest.readers.dbt.indexes import read_indexes
 from hydrotest.readers.dbt.manifest import Draft, Manifest
 from hydrotest.readers.dbt.materializations import materialization
 from hydrotest.readers.dbt.python_models import program
@@ -73,12 +77,21 @@ def _table_fields(manifest: Manifest, draft: Draft) -> dict[str, Any]:
 
 def _materialization(manifest: Manifest, draft: Draft) -> Materialization:
     nulls_match = bool(manifest.root.flags.get("enable_truthy_nulls_equals_macro"))
+    how = Materialization(kind=draft.config["materialized"])
+    indexes = how.indexes
+    with _blaming(draft, "strategy" if draft.kind == "snapshot" else "incremental_strategy"):
+        how = materialization(draft.config, manifest.adapter, nulls_match=nulls_match)
+    with _blaming(draft, "indexes"):
+        indexes = read_indexes(draft.config, manifest.adapter)
+    return replace(how, indexes=indexes)
+
+
+@contextmanager
+def _blaming(draft: Draft, key: str) -> Iterator[None]:
     try:
-        return materialization(draft.config, manifest.adapter, nulls_match=nulls_match)
-    except ProjectError as error:
-        key = "strategy" if draft.kind == "snapshot" else "incremental_strategy"
+        yield
+    except NodeError as error:
         draft.fail(error.at(*place_of(draft, key)))
-        return Materialization(kind=draft.config["materialized"])
 
 
 def _model(manifest: Manifest, draft: Draft) -> Model:

@@ -1,0 +1,82 @@
+"""The `indexes` config. Scratch gets no index, so a unique one becomes a check."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from hydrotest.project import Check, Model
+from hydrotest.project.checks import Unique
+from hydrotest.project.loading import Index
+from hydrotest.readers.dbt.shapes import misfit
+from hydrotest.sql.tokens import closing, dotted_name, key_at, tokenize
+
+_INDEXED = ("table", "incremental", "snapshot", "seed", "materialized_view")
+
+
+class _DuckDBIndex(Struct, forbid_unknown_fields=True):
+    columns: Annotated[list[str], Meta(min_length=1)]
+    unique: bool = False
+
+
+class _PostgresIndex(_DuckDBIndex):
+    type: str | None = None
+
+
+class _DuckDB(Struct):
+    indexes: list[_DuckDBIndex] = []
+
+
+class _Postgres(Struct):
+    indexes: list[_PostgresIndex] = []
+
+
+_SHAPES: dict[str, type[Struct]] = {"duckdb": _DuckDB, "postgres": _Postgres}
+
+
+def read_indexes(config: Mapping[str, Any], adapter: str) -> tuple[Index, ...]:
+    if not ("indexes" in config and adapter in _SHAPES and config["materialized"] in _INDEXED):
+        return ()
+    if found := misfit(config, _SHAPES[adapter]):
+        raise found[1]
+    return tuple(_index(written, adapter) for written in config["indexes"])
+
+
+def _index(written: Mapping[str, Any], dialect: str) -> Index:
+    columns = ", ".join(written["columns"])
+    return Index(
+        definition=f"USING {written.get('type') or 'btree'} ({columns})",
+        values=tuple(_values(columns, dialect)),
+        unique=written.get("unique", False),
+    )
+
+
+def _values(columns: str, dialect: str) -> Iterator[str]:
+    """Each column, call or expression in brackets, without its order or operator class."""
+    tokens, start = tokenize(columns, dialect), 0
+    while start < len(tokens):
+        _, end = dotted_name(tokens, start)
+        end = closing(tokens, end) + 1 if key_at(tokens, end) == "(" else max(end, start + 1)
+        yield columns[tokens[start].start : tokens[end - 1].end]
+        start = next((i + 1 for i in range(end, len(tokens)) if tokens[i].key == ","), len(tokens))
+
+
+def index_checks(model: Model) -> Iterator[Check]:
+    """An index lets through a row with a NULL in any of its values."""
+    for values in {i.values: None for i in model.materialization.indexes if i.unique}:
+        name = "_".join(["unique_index", model.name, *re.findall(r"\w+", " ".join(values))])
+        yield Check(
+            id=f"index.{model.id}.{name}",
+            name=name,
+            file=model.file,
+            line=model.line,
+            package=model.package,
+            fqn=(model.package, name),
+            parents=(model.id,),
+            owner=model.owner,
+            rule=Unique(values),
+            where=" AND ".join(f"{value} IS NOT NULL" for value in values),
+            table=model.id,
+            relation=model.relation,
+        )
