@@ -295,3 +295,20 @@ def test_a_table_is_laid_out_by_columns_that_it_has(folder, dialect, config):
     found = faults(folder.run("validate"))
     assert list(found) == ["wrong"]
     assert 'Did you mean "changed_at"?' in found["wrong"]
+
+
+def test_a_limit_config_cannot_follow_a_limit(folder):
+    test = "{{ config(limit=10) }} from (from {{ ref('a') }} limit 1) where false"
+    folder.write(
+        {"models/a.sql": ROW, "tests/once.sql": test, "tests/twice.sql": f"{test} limit 5"}
+    )
+    assert list(faults(folder.run("validate"))) == ["twice"]
+
+
+def test_a_unit_test_of_dbt_needs_rows_for_a_ref_in_a_comment(folder):
+    test = "unit_tests: [{name: t, model: b, given: [%s], expect: {rows: [{id: 1}]}}]"
+    model = "-- depends_on: {{ ref('a') }}\nselect 1 as id"
+    folder.write({"models/a.sql": ROW, "models/b.sql": model, "models/t.yml": test % ""})
+    assert "gives no rows for it" in folder.run("unit").one(status="errored")["message"]
+    folder.write({"models/t.yml": test % "{input: ref('a'), rows: []}"})
+    assert folder.run("unit").code == 0

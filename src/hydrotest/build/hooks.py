@@ -2,14 +2,24 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from msgspec import Struct
+from sqlglot import exp
 
 from hydrotest.engines.session import Session
-from hydrotest.errors import NodeError, ProjectError, RefusedError, TemplateGapError
+from hydrotest.errors import (
+    GapError,
+    NodeError,
+    ProjectError,
+    RefusedError,
+    SqlError,
+    TemplateGapError,
+)
 from hydrotest.project import Context, Template
 from hydrotest.sql.names import Relation
-from hydrotest.sql.references import references
+from hydrotest.sql.parse import parse
+from hydrotest.sql.references import references, tables_read
 from hydrotest.sql.tokens import split, tokenize
 
 _NEEDS_TABLE = re.compile(
@@ -55,7 +65,24 @@ def _run(
             session.query(statement)
         except RefusedError as refusal:
             refusals.append(refusal)
+            _bind_query(statement, session)
     return refusals
+
+
+def _bind_query(sql: str, session: Session) -> None:
+    """A skipped INSERT or CREATE would still fail on a column that the project's tables lack."""
+    with suppress(GapError):
+        statement = parse(sql, session.dialect)
+        query = statement.expression if isinstance(statement, exp.Insert | exp.Create) else None
+        if not isinstance(query, exp.Query):
+            return
+        text = query.sql(session.dialect)
+        try:
+            if all(map(session.target, tables_read(text, session.dialect))):
+                session.engine.describe(session.prepare(text))
+        except NodeError as error:
+            if isinstance(error, SqlError) and error.missing and error.missing[0] == "column":
+                raise
 
 
 def _writes_to(table: Relation, sql: str, session: Session) -> bool:

@@ -12,6 +12,7 @@ from hydrotest.build.walk import walk
 from hydrotest.engines import Table
 from hydrotest.errors import NodeError
 from hydrotest.gate.baseline import Baseline
+from hydrotest.gate.changes import Changes
 from hydrotest.gate.stressing import rig_for, stress_notes, try_model
 from hydrotest.gate.workspace import Workspace
 from hydrotest.project import Model, Seed
@@ -24,7 +25,10 @@ _LEAST_SECONDS = 3.0
 
 
 class ChangeTrials:
-    def __init__(self, workspace: Workspace, head: Side, baseline: Baseline | None) -> None:
+    def __init__(
+        self, workspace: Workspace, head: Side, baseline: Baseline | None, changes: Changes
+    ) -> None:
+        self._changes = changes
         self._workspace, self._head, self._baseline = workspace, head, baseline
         masked = baseline.project.privacy(None).masked if baseline else frozenset()
         self._inputs = Inputs(workspace.engine, masked)
@@ -65,14 +69,15 @@ class ChangeTrials:
             model, result = project.models.get(id), ledger.first("diff", id)
             if not (model and result and result.diff and result.diff.rows.differing):
                 return
-            if result.change == "new" or isinstance(model.body, Seed) or not base:
+            former = self._changes.former(id)
+            if not (base and former) or isinstance(model.body, Seed):
                 return
             missed.add(id)
             if time.monotonic() > deadline:
                 return
             ledger.announce(f"measuring the noise of {model.name}")
             with suppress(NodeError):
-                rig, before = rig_for(self._head, model, self._inputs), base.side.table(id)
+                rig, before = rig_for(self._head, model, self._inputs), base.side.table(former)
                 floor, twin = noise_floor(rig, result.diff, before, twins)
                 twins.update({id: twin} if twin else {})
                 ledger.amend(id, replace(result, diff=replace(result.diff, noise=floor)))

@@ -25,6 +25,7 @@ class Changes(Struct, frozen=True, kw_only=True):
     """Sets of ids. `models` and `tests` hold those that are new or edited; `ids` is all.
 
     `fed` holds the sources whose fixture file is edited, and the tables and checks below them.
+    `replaced` gives for a new model the deleted one that had its table, or else its name.
     """
 
     models: frozenset[str]
@@ -35,6 +36,11 @@ class Changes(Struct, frozen=True, kw_only=True):
     deleted: frozenset[str] = frozenset()
     removed_tests: tuple[str, ...] = ()
     fed: frozenset[str] = frozenset()
+    replaced: Mapping[str, str] = {}
+
+    def former(self, id: str) -> str | None:
+        """The id that a table has in the base."""
+        return self.replaced.get(id) if id in self.new else id
 
     def state(self, name: str) -> set[str]:
         """The ids for the selector `state:NAME`."""
@@ -85,7 +91,17 @@ def find_changes(base: Binder | None, head: Binder) -> Changes:
         },
         deleted=frozenset(_ids(was) - _ids(now)),
         removed_tests=tuple(sorted(_test_names(was) - _test_names(now))),
+        replaced=_replaced(was, now),
     )
+
+
+def _replaced(was: Project, now: Project) -> dict[str, str]:
+    gone = [model for id, model in was.models.items() if id not in now.models]
+    come = [model for id, model in now.models.items() if id not in was.models]
+    by_table = {model.relation.folded(): model.id for model in gone}
+    by_name = {model.name: model.id for model in gone}
+    found = {m.id: by_table.get(m.relation.folded()) or by_name.get(m.name) for m in come}
+    return {new: old for new, old in found.items() if old}
 
 
 def with_edited_inputs(

@@ -1,7 +1,5 @@
 """The whole gate: the pipeline on what a change touches, and each table's diff against the base."""
 
-from collections.abc import Iterator
-
 from msgspec.structs import replace
 
 from hydrotest.build.hooks import SkippedHook
@@ -16,23 +14,20 @@ from hydrotest.gate.breaking import breaking_changes
 from hydrotest.gate.change_trials import ChangeTrials
 from hydrotest.gate.changes import find_changes, is_edited_hook, with_edited_inputs
 from hydrotest.gate.differences import Differences
-from hydrotest.gate.dormant import dormant_edits
 from hydrotest.gate.explanations import explain_diffs
+from hydrotest.gate.omissions import Omissions, not_tested
 from hydrotest.gate.pipeline import Pipeline
 from hydrotest.gate.plan import Plan, guards_source
-from hydrotest.gate.remarks import keyless, recased, remarks, some_of, without_effect
-from hydrotest.gate.unlinked import unlinked_readers, written_by_hooks
-from hydrotest.gate.unseen import overridden, python_inputs, unrun_code
-from hydrotest.gate.untested import Untested, untested_edits
-from hydrotest.gate.upgrades import upgrade
+from hydrotest.gate.remarks import keyless, recased, remarks, without_effect
+from hydrotest.gate.unseen import python_inputs
+from hydrotest.gate.untested import Untested
+from hydrotest.gate.upgrades import reseeding, upgrade
 from hydrotest.gate.workspace import Workspace
 from hydrotest.project import Check, Model, Project, Seed, Template
 from hydrotest.project.selection import select
-from hydrotest.reports.summary import is_difference
-from hydrotest.results import Layer, Result
+from hydrotest.results import Result
 from hydrotest.results.diff import SchemaDiff
 from hydrotest.results.report import Change
-from hydrotest.validate import Binder
 
 _SAME_PARENTS = "the tables that it reads did not change"
 
@@ -56,10 +51,11 @@ class Gate(Pipeline):
         self._differences: Differences = Differences(
             self._base,
             self.binder,
+            self.changes,
             fail_if_diff=self.request.fail_if_diff,
             detail=self.request.detail,
         )
-        self._trials = ChangeTrials(workspace, self.head, self.baseline)
+        self._trials = ChangeTrials(workspace, self.head, self.baseline, self.changes)
         self._same: set[str] = set()
         self._spared: set[str] = set()
         if workspace.base_fault:
@@ -127,7 +123,9 @@ class Gate(Pipeline):
 
     def describe(self, model: Model) -> Change:
         is_edited = model.id in self.changes.models
-        return "new" if model.id in self.changes.new else "edited" if is_edited else "downstream"
+        return (
+            "new" if not self.changes.former(model.id) else "edited" if is_edited else "downstream"
+        )
 
     def run(self, plan: Plan) -> None:
         if self.baseline and plan.models:
@@ -139,11 +137,9 @@ class Gate(Pipeline):
             for id, result in breaking_changes(self.baseline.binder, self.binder):
                 self.ledger.record(id, result)
             sides = (self.baseline.side, self.head)
-            explain_diffs(self.workspace, self.binder, *sides, self.changes.models)
+            explain_diffs(self.workspace, self.binder, *sides, self.changes)
         self._trials.finish()
-        self._report_untested()
-        self._report_unselected()
-        self._report_held_back()
+        self._report_omissions()
         diffs = (self.ledger.first("diff", id) for id in plan.models)
         self.workspace.notes += keyless(filter(None, diffs))
         self._require_review()
@@ -151,6 +147,12 @@ class Gate(Pipeline):
             self.workspace.notes.append(
                 "The inputs could not be pinned, so they may have moved meanwhile."
             )
+
+    def _report_omissions(self) -> None:
+        omissions = Omissions(self, self._base, self.changes, self._is_unmoved)
+        omissions.report_edits(self._unjudged, self._python_inputs)
+        omissions.report_unselected(self.affected)
+        omissions.report_held_back(self._spared)
 
     def enter_plan(self) -> None:
         super().enter_plan()
@@ -221,13 +223,16 @@ class Gate(Pipeline):
                 self.ledger.record(model.id, result)
 
     def _after_schema_change(self, model: Model, schema: SchemaDiff, baseline: Baseline) -> None:
-        if not (schema.added or schema.removed or schema.renamed or schema.retyped):
-            return
-        accepted = self.request.allow_untested
+        before = baseline.project.models[self.changes.former(model.id) or model.id]
+        is_changed = schema.added or schema.removed or schema.renamed or schema.retyped
+        accepted, result = self.request.allow_untested, None
         if isinstance(model.body, Seed) and model.body.dbt_types:
+            result = reseeding(before, model, schema, self.project, accepted=accepted)
             note = f"The columns of {model.name} change, so `dbt seed` will need --full-refresh."
-            self.workspace.notes.append(note)
-        elif result := upgrade(model, baseline.side, self.head, accepted=accepted):
+            self.workspace.notes += [note] if is_changed and not result else []
+        elif is_changed:
+            result = upgrade(before, model, baseline.side, self.head, accepted=accepted)
+        if result:
             self.ledger.record(f"upgrade {model.id}", result)
 
     def _check_again(self, model: Model, again: Outcome) -> None:
@@ -246,14 +251,14 @@ class Gate(Pipeline):
                     self.stopped[model.id] = f"{check.name} failed"
 
     def _diff(self, model: Model) -> Result:
-        after = self.head.table(model.id)
-        if not self.baseline or model.id in self.changes.new:
+        after, former = self.head.table(model.id), self.changes.former(model.id)
+        if not (self.baseline and former):
             return self._differences.new(model, after)
         change = self.describe(model)
-        if error := self.baseline.ensure(model.id, self.built):
+        if error := self.baseline.ensure(former, self.built):
             why = ":" if self.request.against else ", as the base fails:"
             return self._differences.unknown(model, f"{why} {error.public_message}", change)
-        before = self.baseline.side.table(model.id)
+        before = self.baseline.side.table(former)
         result = self._differences.between(model, before, after, change)
         if self._differences.is_excused(model, before, after, result):
             reason = "the change loosens its diff settings, and the base's would not let it by"
@@ -293,12 +298,14 @@ class Gate(Pipeline):
             self._base, self.binder, model, skipped.hook
         ):
             return result
-        return self._not_tested(replace(result, message=f"an edited hook. {result.message}"))
+        return not_tested(
+            replace(result, message=f"an edited hook. {result.message}"), self.request
+        )
 
     def failed_hook(self, hook: Template, result: Result) -> Result:
         if is_edited_hook(self._base, self.binder, None, hook):
             result = super().failed_hook(hook, result)
-            return result if result.is_fault else self._not_tested(result)
+            return result if result.is_fault else not_tested(result, self.request)
         if result.gap:
             return _warning(result, "outside this change")
         return result
@@ -318,98 +325,11 @@ class Gate(Pipeline):
                 self.ledger.record("review", result)
 
     def _report_deleted(self, base: Project) -> None:
-        for id in sorted(self.changes.deleted & base.models.keys()):
+        gone = self.changes.deleted.difference(self.changes.replaced.values())
+        for id in sorted(gone & base.models.keys()):
             self.ledger.record(id, self._differences.deleted(base.models[id]))
         self.workspace.notes += remarks(base, self.project, self.changes)
         self.workspace.notes += without_effect(self.workspace.snapshot, self.changes)
-
-    def _report_untested(self) -> None:
-        edits = [*self._left_unrun(), *self._unjudged]
-        for id, files in self._python_inputs.items():
-            reason = f"both sides ran with the edited {some_of(files)}, so no diff shows that edit"
-            edits.append(Untested(self.project.models[id], reason))
-        if self.baseline:
-            edits += untested_edits(self.workspace, self.baseline.binder, self.binder, self.changes)
-            edits += unlinked_readers(self.baseline.project, self.binder, self._differing())
-            edits += written_by_hooks(
-                self.baseline.binder,
-                self.binder,
-                self.changes.models,
-                lambda id: id in self.built or self.parents.side.outcome(id),
-            )
-            self._report_lines(self.baseline.binder, {e.node.id for e in edits if e.node})
-        for node, reason, line in edits:
-            key = f"untested {node.id if node else reason}"
-            if node and node.id in self.project.tables and node.id not in self.plan.validate:
-                continue
-            if not self.ledger.has("build", key):
-                result = Result(layer="build", name="packages", status="paused", message=reason)
-                if node:
-                    result = replace(result, name=node.name, table=node.name, file=node.file)
-                self.ledger.record(key, self._not_tested(replace(result, line=line)))
-
-    def _differing(self) -> set[str]:
-        results = ((id, self.ledger.first("diff", id)) for id in self.plan.models)
-        differing = {id for id, result in results if result and is_difference(result)}
-        return differing | self.changes.deleted | self.changes.aspects["relation"]
-
-    def _report_lines(self, base: Binder, reported: set[str]) -> None:
-        """Untested edits that have a place, and no one node."""
-        hunks = self.workspace.edited_lines()
-        found = list(overridden(self.workspace.snapshot, hunks, self.request.read.vars))
-        for hunk in dormant_edits(base, self.binder, self.changes, hunks, reported):
-            found.append((hunk.file, hunk.line, "this edit under a condition changed no SQL here"))
-        found += unrun_code(self.project, base.project, self.workspace.snapshot)
-        for file, line, reason in found:
-            result = Result(layer="build", name=file, status="paused", file=file, line=line)
-            result = self._not_tested(replace(result, message=reason))
-            self.ledger.record(f"untested {file} {line} {reason}", result)
-
-    def _report_unselected(self) -> None:
-        project, plan = self.project, self.plan
-        nodes = {**project.models, **project.checks, **project.unit_tests}
-        tests = {id for id in self.changes.tests if not getattr(nodes[id], "scheduled_only", False)}
-        below = filter(self._is_reached, (self.affected & project.models.keys()) - plan.models)
-        left = {*self.changes.models, *below, *tests} - plan.models - plan.checks - plan.unit_tests
-        if left:
-            names = some_of(nodes[id].name for id in left)
-            message = f"not tested: the change reaches {names}, outside the selection"
-            result = Result(layer="build", name="selection", status="warned", message=message)
-            self.ledger.record("selection", result)
-
-    def _report_held_back(self) -> None:
-        """Unedited models that a failure which only warns kept from being compared."""
-        held = (self.plan.models & self.stopped.keys()) - self.changes.models - self._spared
-        if not self.ledger.has_fault() and (left := list(filter(self._is_reached, held))):
-            names = some_of(self.project.models[id].name for id in left)
-            message = f"not tested: the change reaches {names}, in or below an old failure"
-            result = Result(layer="build", name="held back", status="warned", message=message)
-            self.ledger.record("held back", result)
-
-    def _is_reached(self, id: str) -> bool:
-        above = self.project.graph.ancestors([id]) - {id}
-        return any(not self._is_unmoved(node) for node in above & self.changes.models)
-
-    def _left_unrun(self) -> Iterator[Untested]:
-        """Edits that were held back by a failure that only warns."""
-        if self.ledger.has_fault():
-            return
-        for id in sorted(self.changes.models & self.plan.models - self.built):
-            yield Untested(self.project.models[id], self.stopped[id])
-        tests = {**self.project.checks, **self.project.unit_tests}
-        for id in sorted(self.changes.tests):
-            layer: Layer = self.project.checks[id].layer if id in self.project.checks else "unit"
-            if skipped := self.ledger.first(layer, id, "skipped"):
-                yield Untested(tests[id], skipped.message)
-
-    def _not_tested(self, result: Result) -> Result:
-        accepted = self.request.allow_untested
-        return replace(
-            result,
-            status="warned" if accepted else "paused",
-            message=f"not tested: {result.message}",
-            hint=None if accepted else "Review it, then accept it with --allow-untested.",
-        )
 
 
 def _warning(result: Result, why: str) -> Result:

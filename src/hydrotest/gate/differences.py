@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from hydrotest.compare import compare, settings_of, verdict
 from hydrotest.engines import Table
 from hydrotest.errors import NodeError
+from hydrotest.gate.changes import Changes
 from hydrotest.project import Model
 from hydrotest.reports.text import count
 from hydrotest.results import Result, Status, TableDiff
@@ -21,8 +22,15 @@ Entry = TypeVar("Entry", ColumnChange, Renamed, Retyped)
 
 class Differences:
     def __init__(
-        self, base: Binder | None, head: Binder, *, fail_if_diff: bool, detail: bool
+        self,
+        base: Binder | None,
+        head: Binder,
+        changes: Changes,
+        *,
+        fail_if_diff: bool,
+        detail: bool,
     ) -> None:
+        self._replaced = changes.replaced
         self._base = base
         self._head = head
         self._project = head.project
@@ -33,12 +41,16 @@ class Differences:
         settings = (side or self._head).project.settings.table(model.name).diff
         return replace(settings, fail_if_diff=True) if self._fail_if_diff else settings
 
+    def _former(self, model: Model) -> str:
+        return self._replaced.get(model.id, model.id)
+
     def between(self, model: Model, before: Table, after: Table, change: Change) -> Result:
         return self._judged(model, before, after, change, self._settings(model))
 
     def is_excused(self, model: Model, before: Table, after: Table, result: Result) -> bool:
         """Whether the base's diff settings would fail the table, or show what is now hidden."""
-        settings = self._settings(model, self._base)
+        former = self._base.project.models[self._former(model)] if self._base else model
+        settings = self._settings(former, self._base)
         if result.is_fault or not result.diff or settings == self._settings(model):
             return False
         strict = self._judged(model, before, after, "edited", settings)
@@ -50,7 +62,7 @@ class Differences:
     ) -> Result:
         privacy = self._project.privacy(model.id)
         if self._base:
-            masked = privacy.masked | self._base.project.privacy(model.id).masked
+            masked = privacy.masked | self._base.project.privacy(self._former(model)).masked
             privacy = replace(privacy, masked=masked)
         try:
             key = () if settings.no_key else self._key(model, before, after)
@@ -77,7 +89,8 @@ class Differences:
         base, head, schema = self._base or self._head, self._head, diff.schema
 
         def used(entry: Entry, binder: Binder, column: str) -> Entry:
-            return replace(entry, used_by=users(binder, model.id, column))
+            id = model.id if binder is head else self._former(model)
+            return replace(entry, used_by=users(binder, id, column))
 
         return replace(
             diff,

@@ -1,6 +1,5 @@
 """The last layer of `ci`: each diff gets its causes, within a budget of time."""
 
-from collections.abc import Container
 from datetime import UTC, datetime
 from functools import cache
 
@@ -8,6 +7,7 @@ from msgspec.structs import replace
 
 from hydrotest.build.side import Side
 from hydrotest.explain import Explainer, Versions
+from hydrotest.gate.changes import Changes
 from hydrotest.gate.workspace import Workspace
 from hydrotest.validate import Binder
 
@@ -16,25 +16,26 @@ _LEAST_SECONDS = 3.0
 
 
 def explain_diffs(
-    workspace: Workspace, binder: Binder, base: Side, head: Side, edited: Container[str]
+    workspace: Workspace, binder: Binder, base: Side, head: Side, changes: Changes
 ) -> None:
     project, ledger = head.project, workspace.ledger
     elapsed = (datetime.now(UTC) - workspace.clock).total_seconds()
     seconds = max(elapsed * _SHARE_OF_THE_RUN, _LEAST_SECONDS)
     explainer = Explainer(binder, cache(workspace.edited_lines), seconds)
     for model in project.models_in_order:
-        result, before = ledger.first("diff", model.id), base.project.models.get(model.id)
+        result = ledger.first("diff", model.id)
+        before = base.project.models.get(changes.former(model.id) or "")
         if not (result and before and result.diff and result.diff.differs):
             continue
         ledger.announce(f"explaining {model.name}")
         privacy = project.privacy(model.id)
-        masked = privacy.masked | base.project.privacy(model.id).masked
+        masked = privacy.masked | base.project.privacy(before.id).masked
         versions = Versions(
             before=before,
             after=model,
             base=base.session,
             head=head.session,
-            is_edited=model.id in edited,
+            is_edited=model.id in changes.models,
             privacy=replace(privacy, masked=masked),
         )
         ledger.amend(model.id, replace(result, diff=explainer.explain(versions, result.diff)))

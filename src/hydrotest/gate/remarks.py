@@ -33,7 +33,9 @@ def without_effect(snapshot: Snapshot, changes: Changes) -> Iterator[str]:
 
 def remarks(base: Project, head: Project, changes: Changes) -> Iterator[str]:
     tests = {**head.checks, **head.unit_tests}
-    pairs = [(base.models[id], head.models[id]) for id in changes.models - changes.new]
+    pairs = [
+        (base.models[old], head.models[id]) for id in changes.models if (old := changes.former(id))
+    ]
     moved = {now.id for was, now in pairs if was.relation != now.relation}
     edited = changes.tests - changes.new - changes.fed
     hooks = {

@@ -11,7 +11,7 @@ from hydrotest.gate.untested import Untested
 from hydrotest.project import Model, Project, Rendered, Template
 from hydrotest.readers.linking import names_in
 from hydrotest.sql.names import Relation
-from hydrotest.sql.references import references
+from hydrotest.sql.references import Reference, references
 from hydrotest.validate import Binder
 
 
@@ -45,17 +45,50 @@ def _reads(
                 yield Untested(model, reason, rendered.line_at(name.start))
 
 
+def left_behind(base: Project, head: Binder) -> Iterator[tuple[str, int | None, str]]:
+    """The file, line and reason of each source or hook that names a table built no more."""
+    project = head.project
+    gone = _tables(base) - _tables(project)
+    if not gone:
+        return
+
+    def is_gone(name: Relation) -> bool:
+        return project.environment.complete(name).folded() in gone
+
+    for id, source in project.sources.items():
+        if id in base.sources and is_gone(source.relation) and project.graph.children[id]:
+            yield source.file, source.line, f"the table of source {source.name} is built no more"
+    for owner, hook in _hooks(project, project.start_hooks + project.end_hooks, project.models):
+        for name in _names_in(hook, owner, head):
+            if name.role == "read" and is_gone(name.relation):
+                yield hook.file, None, f"a hook reads {name.relation.name}, which is built no more"
+
+
+def _tables(project: Project) -> set[Relation]:
+    stored = (m for m in project.models.values() if m.materialization.kind != "ephemeral")
+    return {project.environment.complete(model.relation).folded() for model in stored}
+
+
+def _hooks(
+    project: Project, own: Iterable[Template], ids: Iterable[str]
+) -> Iterator[tuple[Model | None, Template]]:
+    yield from ((None, hook) for hook in own)
+    models = (project.models[id] for id in sorted(ids))
+    yield from ((model, hook) for model in models for hook in model.pre_hooks + model.post_hooks)
+
+
+def _names_in(hook: Template, owner: Model | None, head: Binder) -> Iterable[Reference]:
+    rendered = head.render(hook, (*owner.parents, owner.id) if owner else ()).rendered
+    return names_in(rendered.sql if rendered else "", head.project.dialect)
+
+
 def written_by_hooks(
     base: Binder, head: Binder, edited: Iterable[str], is_built: Callable[[str], object]
 ) -> Iterator[Untested]:
     """Tables in scratch to which an edited hook of something else writes, behind their diffs."""
     project = head.project
-    hooks: list[tuple[Model | None, Template]] = [(None, hook) for hook in project.end_hooks]
-    models = (project.models[id] for id in sorted(edited))
-    hooks += [(model, hook) for model in models for hook in model.pre_hooks + model.post_hooks]
-    for owner, hook in hooks:
-        rendered = head.render(hook, (*owner.parents, owner.id) if owner else ()).rendered
-        for name in names_in(rendered.sql if rendered else "", project.dialect):
+    for owner, hook in _hooks(project, project.end_hooks, edited):
+        for name in _names_in(hook, owner, head):
             table = project.models.get(project.id_of(name.relation) or "")
             if not (table and name.role == "other" and is_built(table.id)):
                 continue

@@ -78,6 +78,7 @@ class Rendered(Struct, frozen=True):
 
     `unreached` holds the line and the text of each piece of the template that gave no output.
     `has_rows` says that the template fetched rows, so that the SQL may hold stored values.
+    `referred` are the tables of the `ref` and `source` calls that ran, read or not.
     """
 
     sql: str
@@ -85,6 +86,7 @@ class Rendered(Struct, frozen=True):
     marks: tuple[Mark, ...] = (Mark(0, 1, True),)
     unreached: frozenset[tuple[int, str]] = frozenset()
     has_rows: bool = False
+    referred: tuple[Relation, ...] = ()
 
     def _mark(self, offset: int) -> Mark:
         return self.marks[max(bisect_right(self.marks, offset, key=lambda m: m.offset) - 1, 0)]

@@ -74,7 +74,8 @@ class UnitTest(Node, frozen=True, kw_only=True):
 
     Variables go in `overrides`. A naive `clock` is in UTC. With `unmocked_are_empty`, an input that
     is not given has no rows, provided that its columns are known. Rows for a table that the query
-    never reads are an error, but for `allows_unread`.
+    never reads are an error, but for `allows_unread`. With `mocks_every_ref`, a table needs rows
+    once the template refers to it.
 
     `runs` build the models among its `parents`, which are in order, and `model` is then the last.
     """
@@ -88,3 +89,4 @@ class UnitTest(Node, frozen=True, kw_only=True):
     tolerance: Tolerance | None = None
     unmocked_are_empty: bool = False
     allows_unread: bool = False
+    mocks_every_ref: bool = False

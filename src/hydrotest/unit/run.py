@@ -64,6 +64,8 @@ def render_model(test: UnitTest, model: Model, inputs: Inputs) -> Rendered:
     rendered = model.body.render(replace(context, connection=inputs))
     keep_references(rendered.sql, inputs.session.dialect)
     inputs.note(tables_named(rendered.sql, inputs.session.dialect), model)
+    if test.mocks_every_ref:
+        inputs.note(rendered.referred, model)
     inputs.refuse_unread()
     return rendered
 

@@ -6,6 +6,7 @@ from hydrotest.errors import ProjectError
 from hydrotest.project.templates import Rows
 from hydrotest.readers.dbt.basics import REQUIRED, Group, plain, silent
 from hydrotest.readers.dbt.configs import Layer
+from hydrotest.readers.dbt.ephemerals import refuse_reading
 from hydrotest.readers.dbt.query_results import ResultTable
 from hydrotest.readers.dbt.relations import DbtColumn, DbtRelation, quoted
 from hydrotest.readers.sandbox import Partial
@@ -39,16 +40,24 @@ class Adapter(Partial):
     def execute(
         self, sql: str, auto_begin: bool = False, fetch: bool = False, limit: int | None = None
     ) -> tuple[Group, ResultTable]:
-        found = self._connection.query(str(sql)) if self._connection else Rows((), ())
+        found = self._query(str(sql)) if self._connection else Rows((), ())
         self._scope.has_rows |= fetch and bool(found.rows)
         table = ResultTable.of(Rows(found.columns, found.rows[:limit]) if fetch else Rows((), ()))
         return Group("the response of a statement", code=None), table
+
+    def _query(self, sql: str) -> Rows:
+        assert self._connection
+        dialect = self._scope.manifest.profile.dialect
+        refuse_reading("a template's own query", sql, self._scope.ephemerals, dialect)
+        return self._connection.query(sql)
 
     def get_columns_in_relation(self, relation: DbtRelation | str) -> list[DbtColumn]:
         if self._connection is None:
             return []
         if not isinstance(relation, DbtRelation):
             raise ProjectError(f"get_columns_in_relation needs a relation, not {relation!r}")
+        if relation.is_cte and self._scope.manifest.is_run_by_dbt:  # the database lacks it
+            return []
         if relation._sql:
             return self.get_column_schema_from_query(f"select * from {relation}")
         return [
@@ -58,7 +67,7 @@ class Adapter(Partial):
     def get_column_schema_from_query(self, sql: str) -> list[DbtColumn]:
         if self._connection is None:
             return []
-        found = self._connection.query(f"select * from (\n{sql}\n) as described limit 0")
+        found = self._query(f"select * from (\n{sql}\n) as described limit 0")
         return [self.Column._of(column.name, column.type) for column in found.columns]
 
     def get_missing_columns(

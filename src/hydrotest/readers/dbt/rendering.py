@@ -18,6 +18,7 @@ from hydrotest.errors import (
     did_you_mean,
 )
 from hydrotest.project.templates import Context, Mark, Rendered
+from hydrotest.readers.dbt.ephemerals import refuse_qualifiers, refuse_reading
 from hydrotest.readers.dbt.macros import words
 from hydrotest.readers.dbt.manifest import Draft, Manifest, Reference
 from hydrotest.readers.dbt.scope import Scope
@@ -108,7 +109,8 @@ class DbtTemplate(Struct, frozen=True, eq=False):
         scope = Scope(self.manifest, self.draft, context, strict=self.strict)
         try:
             rendered = self._render(scope)
-            return replace(rendered, has_rows=True) if scope.has_rows else rendered
+            referred = tuple(relation._resolved() for relation in scope.referred)
+            return replace(rendered, has_rows=scope.has_rows, referred=referred)
         except SqlError as error:
             if scope.has_rows:  # the statement may have been made of those rows
                 error.public, error.hint = QuotingError("").public_message, None
@@ -155,23 +157,42 @@ class Query(DbtTemplate, frozen=True, eq=False):
 
     def _render(self, scope: Scope) -> Rendered:
         rendered = super()._render(scope)
-        if ";" in rendered.sql and self.manifest.is_run_by_dbt and self._is_bracketed():
+        if self.manifest.is_run_by_dbt:
+            refuse_qualifiers(rendered, scope.ephemerals, self.manifest.profile.dialect)
             with suppress(SqlError, IndexError):
-                last = tokenize(rendered.sql, self.manifest.profile.dialect)[-1]
-                if last.key == ";":
-                    raise ProjectError(
-                        "dbt cannot run a query that ends in a semicolon",
-                        file=self.file,
-                        line=rendered.line_at(last.start),
-                        hint="Remove it: dbt puts the query in brackets.",
-                    )
+                self._check_end(rendered)
         return rendered
+
+    def _check_end(self, rendered: Rendered) -> None:
+        is_limited = self.draft.kind == "test" and self.draft.config.get("limit") is not None
+        if not (is_limited or (";" in rendered.sql and self._is_bracketed())):
+            return
+        tokens = tokenize(rendered.sql, self.manifest.profile.dialect)
+        place = (self.file, rendered.line_at(tokens[-1].start))
+        if tokens[-1].key == ";":
+            hint = "Remove it: dbt puts the query in brackets."
+            raise ProjectError("dbt cannot run a query that ends in a semicolon", hint=hint).at(
+                *place
+            )
+        if is_limited and tokens[-2].key == "LIMIT":
+            hint = "Remove this one, or the test's `limit` config."
+            raise ProjectError("dbt puts a second LIMIT after this one", hint=hint).at(*place)
 
     def _is_bracketed(self) -> bool:
         adapter, kind = self.manifest.adapter, self.draft.config.get("materialized")
         if self.draft.kind == "test" or kind == "ephemeral":
             return True
         return adapter in _BRACKETS_ALL or (adapter == "bigquery" and kind != "view")
+
+
+class ModelHook(DbtTemplate, frozen=True, eq=False):
+    def _render(self, scope: Scope) -> Rendered:
+        rendered = super()._render(scope)
+        try:
+            refuse_reading("a hook", rendered.sql, scope.ephemerals, self.manifest.profile.dialect)
+        except ProjectError as error:
+            raise error.at(self.file, self.line) from None
+        return rendered
 
 
 def argument_value(value: Any, scope: Scope) -> Any:

@@ -17,6 +17,7 @@ from hydrotest.readers.dbt.manifest import Draft, Manifest, Reference
 from hydrotest.readers.dbt.relations import DbtRelation
 from hydrotest.readers.sandbox import Lacking, Partial, Undefined
 from hydrotest.readers.templates import Return, evaluate
+from hydrotest.sql.names import Relation
 
 MAX_DEPTH = 100
 
@@ -102,6 +103,7 @@ class Scope:
         self.overrides = context.overrides if context else _NO_OVERRIDES
         self.results: dict[str, Any] = {}
         self.has_rows = False
+        self.referred: list[DbtRelation] = []
         self._strict = strict
         self._known: dict[str, Any] = {}
         self._macros: dict[Macro, Callable[..., Any]] = {}
@@ -216,7 +218,14 @@ class Scope:
                 f'dbt cannot see that this depends on "{reference}": the ref() is in a branch',
                 hint=f"Add a line: -- depends_on: {{{{ ref('{reference.name}') }}}}",
             )
+        self.referred.append(found.relation)
         return self._as_read(found, found.relation, self.context)
+
+    @property
+    def ephemerals(self) -> set[Relation]:
+        """Those that were referred to so far, where dbt is what runs the project."""
+        referred = self.referred if self.manifest.is_run_by_dbt else ()
+        return {relation._resolved().folded() for relation in referred if relation.is_cte}
 
     def _as_read(self, found: Draft, relation: DbtRelation, context: Context) -> DbtRelation:
         """A source in files is read from them unless it is mocked, and a batch reads its window."""

@@ -15,7 +15,7 @@ from hydrotest.readers.dbt.indexes import read_indexes
 from hydrotest.readers.dbt.manifest import Draft, Manifest
 from hydrotest.readers.dbt.materializations import materialization
 from hydrotest.readers.dbt.python_models import program
-from hydrotest.readers.dbt.rendering import DbtTemplate, Query, link
+from hydrotest.readers.dbt.rendering import DbtTemplate, ModelHook, Query, link
 from hydrotest.readers.files import line_of
 from hydrotest.sql.names import Relation
 
@@ -108,10 +108,10 @@ def _model(manifest: Manifest, draft: Draft) -> Model:
             quote_columns=config["quote_columns"],
             dbt_types=True,
         )
-    hooks = [(h.key, DbtTemplate(manifest, draft, h.sql, h.file, h.line)) for h in draft.hooks]
+    hooks = [(h.key, ModelHook(manifest, draft, h.sql, h.file, h.line)) for h in draft.hooks]
     if header := config.get("sql_header"):
         text = f"{{% raw %}}{header}{{% endraw %}}"
-        hooks.append(("pre-hook", DbtTemplate(manifest, draft, text, draft.file, draft.line or 1)))
+        hooks.append(("pre-hook", ModelHook(manifest, draft, text, draft.file, draft.line or 1)))
     how = _materialization(manifest, draft)
     if how.kind == "ephemeral":  # dbt runs nothing for it
         hooks = []

@@ -88,6 +88,7 @@ def _body(manifest: Manifest, entry: Entry, draft: Draft, model: Draft) -> dict[
         "given": given,
         "expect": (Expectation(rows=_fixture(expect, entry)),),
         "allows_unread": True,
+        "mocks_every_ref": manifest.is_run_by_dbt,
         "overrides": Overrides(**{k: plain(section(overrides, k, dict, file)) for k in overrides}),
     }
 

@@ -1,0 +1,81 @@
+"""Changes after which a table has another maker, or none."""
+
+import pytest
+from gate.shop import rows
+
+OLD = "from (values (1, 'a'), (2, 'b')) as t(id, name)"
+NEW = "from (values (1, 'a'), (2, 'c')) as t(id, name)"
+TABLE = "{{ config(materialized='table') }} "
+KEY = {"hydrotest.yml": "tables: {codes: {key: [id]}}", "dbt_project.yml": "name: shop"}
+READER = {"models/reader.sql": "from {{ ref('codes') }}"}
+
+
+@pytest.mark.parametrize(
+    ("edit", "name", "differing"),
+    [
+        ({"seeds/codes.csv": "id,name\n1,a\n2,c\n"}, "codes", {"changed": 1}),
+        (
+            {
+                "models/codes_v1.sql": NEW,
+                "models/p.yml": "models: [{name: codes, versions: [v: 1]}]",
+            },
+            "codes",
+            {"changed": 1},
+        ),
+        (
+            {
+                "models/renamed.sql": "{{ config(alias='codes') }}" + NEW,
+                "models/reader.sql": "from {{ ref('renamed') }}",
+                "hydrotest.yml": None,
+            },
+            "renamed",
+            {"added": 1, "removed": 1},
+        ),
+    ],
+)
+def test_a_model_is_compared_with_the_one_that_it_replaces(folder, edit, name, differing):
+    files = {"models/codes.sql": TABLE + OLD} | READER | KEY
+    outcome = folder.change(files, {"models/codes.sql": None} | edit).run("ci")
+    assert rows(outcome.one(layer="diff", table=name)) == differing
+    assert rows(outcome.one(layer="diff", table="reader")) == {"added": 1, "removed": 1}
+    assert (outcome.code, len(outcome.find(layer="diff"))) == (0, 2)
+
+
+def test_a_seed_cannot_take_the_place_of_a_view(folder):
+    edit = {"models/codes.sql": None, "seeds/codes.csv": "id,name\n1,a\n2,b\n"}
+    folder.change({"models/codes.sql": OLD} | READER, edit)
+    assert "cannot replace the view" in folder.run("ci").one(status="paused")["message"]
+    assert folder.run("ci --allow-untested").code == 0
+
+
+def test_a_seed_whose_columns_move_gets_a_warning(folder):
+    files = {"seeds/codes.csv": "id,a,b\n1,x,y\n"} | READER
+    outcome = folder.change(files, {"seeds/codes.csv": "id,b,a\n1,y,x\n"}).run("ci")
+    assert "by position" in outcome.one(status="warned")["message"]
+
+
+@pytest.mark.parametrize("config", ["alias='other'", "schema='other'", "materialized='ephemeral'"])
+def test_a_source_or_a_hook_that_is_left_with_the_old_table_pauses(folder, config):
+    folder.sql(f"create table codes as {OLD}")
+    files = {
+        "dbt_project.yml": "name: shop\nprofile: shop\non-run-end: select count(*) from main.codes",
+        "profiles.yml": "shop: {target: a, outputs: {a: {type: duckdb, path: data.duckdb}}}",
+        "models/codes.sql": OLD,
+        "models/reader.sql": "from {{ source('main', 'codes') }}",
+        "models/p.yml": "sources: [{name: main, tables: [{name: codes}]}]",
+    }
+    edit = {"models/codes.sql": f"{{{{ config({config}) }}}} {OLD}"}
+    outcome = folder.change(files, edit).run("ci")
+    assert {r["file"] for r in outcome.find(status="paused")} == {"dbt_project.yml", "models/p.yml"}
+
+
+def test_a_skipped_hook_fails_on_a_column_that_the_change_drops(folder):
+    hooks = [
+        "insert into main.audit select name from {{ this }}",
+        "insert into main.audit select later from main.made_by_a_skipped_statement",
+    ]
+    head = f"{{{{ config(materialized='table', post_hook={hooks}) }}}}"
+    folder.change({"models/codes.sql": head + OLD}, {"models/codes.sql": head + NEW})
+    assert folder.run("ci").code == 0
+    outcome = folder.write({"models/codes.sql": f"{head} select id {NEW}"}).run("ci")
+    assert '"name"' in outcome.one(status="errored")["message"]
