@@ -197,6 +197,10 @@ def test_descriptions_exposures_and_versions_that_dbt_refuses_fail(folder):
 
 PYTHON = "def model(dbt, session):\n    "
 UNIT = "unit_tests: [{name: u, model: inc, expect: {rows: []}, %s}]"
+UNCALLED = (
+    "{%% macro a() %%}{{ adapter.dispatch(%s)() }}{%% endmacro %%}"
+    "{%% macro %s__a() %%}1{%% endmacro %%}"
+)
 SOUND = {
     "dbt_project.yml": """
         name: shop
@@ -212,6 +216,8 @@ SOUND = {
     "models/p.yml": "models: [{name: m, tags: [2030], deprecation_date: 2099-01-01}]\n"
     + UNIT % "given: [], overrides: {macros: {is_incremental: false}}",
     "seeds/s.csv": "id\n1\n",
+    "macros/a.sql": UNCALLED % ("'a', 'shop'", "duckdb")
+    + "{% macro b() %}{{ adapter.dispatch('get_show_indexes_sql', 'dbt')(1) }}{% endmacro %}",
 }
 KEY = "constraints: [{type: primary_key}]"
 REFUSED = {
@@ -239,6 +245,10 @@ REFUSED = {
         UNIT % "overrides: {macros: {is_incremental: false}}": 'needs "given"',
         UNIT % "given: []": "which branch",
         UNIT % "given: [], overrides: {macros: {is_incremental: true}}": "input: this",
+    },
+    "macros/a.sql": {
+        UNCALLED % ("'a', 'shop'", "snowflake"): 'no macro implements "a" for duckdb',
+        UNCALLED % ("macro_name='c', macro_namespace='shop'", "default"): 'implements "c"',
     },
     "models/off_.sql": {"{{ ref( }}": "invalid Jinja"},
     "models/py.py": {

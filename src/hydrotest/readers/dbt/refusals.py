@@ -17,7 +17,7 @@ from hydrotest.readers.dbt.scope import Scope
 from hydrotest.readers.dbt.shapes import ENTRIES, ProjectFile, misfit
 from hydrotest.readers.dbt.warn_error import unused_paths
 from hydrotest.readers.files import line_of
-from hydrotest.readers.templates import compiled, evaluate
+from hydrotest.readers.templates import code_of, compiled, evaluate
 
 _PROJECT_KEYS = """name version config-version profile models seeds snapshots analyses sources tests
 data_tests unit_tests metrics semantic-models saved-queries exposures functions vars flags quoting
@@ -26,6 +26,10 @@ model-paths macro-paths seed-paths test-paths analysis-paths docs-paths asset-pa
 function-paths target-path log-path packages-install-path source-paths data-paths project-root
 packages dbt-cloud""".split()
 _UNKNOWN_NAME = re.compile(r"""'(\w+)' is undefined|the package "\w+" has no "(\w+)".*""")
+_DISPATCH = re.compile(
+    r"""adapter\.dispatch\(\s*(?:macro_name\s*=\s*)?['"](\w+)['"]\s*,"""
+    r"""\s*(?:macro_namespace\s*=\s*)?['"](\w+)['"]\s*\)"""
+)
 _EXPOSURE_KEYS = (
     "name type owner description label maturity meta tags url depends_on config".split()
 )
@@ -40,6 +44,7 @@ def refusals(manifest: Manifest, properties: Properties) -> Iterator[NodeError]:
     own = [draft for draft in manifest.nodes.values() if draft.package is manifest.root]
     yield from _project_keys(manifest)
     yield from _query_comment(manifest)
+    yield from _dispatches(manifest)
     yield from unused_paths(manifest)
     yield from _entries(manifest, properties)
     yield from _nodes(manifest, own)
@@ -73,17 +78,35 @@ def _project_keys(manifest: Manifest) -> Iterator[NodeError]:
         yield found[1].at(root.file)
 
 
+def _scope_of_no_node(manifest: Manifest) -> Scope:
+    root = manifest.root
+    draft = Draft(kind="operation", id="", name="", package=root, file=root.file, fqn=())
+    return Scope(manifest, draft, None)
+
+
+def _dispatches(manifest: Manifest) -> Iterator[NodeError]:
+    """dbt resolves each one, called or not. Its own macros are not all known here."""
+    scope = _scope_of_no_node(manifest)
+    for macro in manifest.macros.of[manifest.root.name].values():
+        for name, namespace in _DISPATCH.findall(code_of(macro.text)):
+            searched = manifest.search_orders.get(namespace) or [namespace]
+            if all(package in manifest.packages for package in searched):
+                try:
+                    scope.dispatch(name, namespace)
+                except NodeError as error:
+                    yield error.at(macro.file, macro.line)
+
+
 def _query_comment(manifest: Manifest) -> Iterator[NodeError]:
     """dbt first renders it for no node. A value that is not set here may be set where dbt runs."""
     root = manifest.root
     text = root.settings.get("query-comment")
     if not isinstance(text := text.get("comment") if isinstance(text, dict) else text, str):
         return
-    draft = Draft(kind="operation", id="", name="", package=root, file=root.file, fqn=())
     start = "{% set node, connection_name = none, 'master' %}"
     place = (root.file, line_of(root.raw, "query-comment"))
     try:
-        if "*/" in str(evaluate(start + text, Scope(manifest, draft, None))):
+        if "*/" in str(evaluate(start + text, _scope_of_no_node(manifest))):
             yield ProjectError("a query-comment cannot hold */").at(*place)
     except NodeError as error:
         # dbt prints an unknown name as nothing, but cannot call it.
