@@ -79,3 +79,69 @@ def test_a_skipped_hook_fails_on_a_column_that_the_change_drops(folder):
     assert folder.run("ci").code == 0
     outcome = folder.write({"models/codes.sql": f"{head} select id {NEW}"}).run("ci")
     assert '"name"' in outcome.one(status="errored")["message"]
+
+
+def incremental(columns, checks="", key="id", change="append_new_columns"):
+    config = f"materialized='incremental', unique_key='{key}', on_schema_change='{change}'"
+    return {
+        "models/events.sql": "select i as id, i % 3 as kind from range(10) as t(i)",
+        "models/inc.sql": f"{{{{ config({config}) }}}} select {columns} "
+        "from {{ ref('events') }}"
+        "{% if is_incremental() %} where id >= (select max(id) - 1 from {{ this }}) {% endif %}",
+        "models/p.yml": f"models: [{{name: inc, columns: [{checks}]}}]",
+    }
+
+
+UNIQUE = "{name: id, tests: [unique]}"
+KINDS = "{name: kind, tests: [accepted_values: {arguments: {values: %s}}]}"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "paused", "warned"),
+    [
+        (incremental("id"), incremental("id, kind"), None, "leave kind NULL in 8 of 10 rows"),
+        (
+            incremental("id"),
+            incremental("id, kind", "{name: kind, tests: [not_null]}"),
+            "existing table: kind is NULL in 8 of 10 rows",
+            "leave kind NULL",
+        ),
+        (
+            incremental("id, kind", change="sync_all_columns"),
+            incremental("id, kind as sort", change="sync_all_columns"),
+            "leave sort NULL in 8 of 10 rows, as it is renamed",
+            None,
+        ),
+        (
+            incremental("id, 'a' || id as sk", UNIQUE, "sk"),
+            incremental("id, 'b' || id as sk", UNIQUE, "sk"),
+            "existing table: id is repeated in 4 of 12 rows",
+            "would leave 12 rows, where the base has 10 and a full build 10",
+        ),
+        (
+            incremental("id, kind", KINDS % [0, 1, 2]),
+            incremental("id, kind + 1 as kind", KINDS % [1, 2, 3]),
+            "after a first run on the existing table",
+            None,
+        ),
+        (incremental("id, kind", UNIQUE), incremental("id, kind + 1 as kind", UNIQUE), None, None),
+    ],
+)
+def test_new_code_meets_the_rows_of_the_old(folder, before, after, paused, warned):
+    outcome = folder.change(before, after).run("ci")
+    assert outcome.code == (3 if paused else 0)
+    for status, words in (("paused", paused), ("warned", warned)):
+        found = [words in result["message"] for result in outcome.find(status=status)]
+        assert found == ([True] if words else [])
+    assert not paused or folder.run("ci --allow-untested").code == 0
+
+
+def test_an_old_failure_that_stays_in_the_existing_table_only_warns(folder):
+    checks = "{name: kind, tests: [not_null]}"
+    before, after = (
+        incremental("id, nullif(kind, 0) as kind", checks),
+        incremental("id, kind", checks),
+    )
+    outcome = folder.change(before, after).run("ci")
+    assert outcome.code == 0
+    assert "the base has this too" in outcome.one(status="warned")["message"]

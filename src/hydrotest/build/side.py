@@ -46,6 +46,9 @@ class Side:
     def outcome(self, id: str) -> Outcome | None:
         return self._outcomes.get(id)
 
+    def deferred_table(self, id: str) -> Relation | None:
+        return self._deferred.find(id) if self._deferred else None
+
     def _past(self, id: str) -> Relation | None:
         return (self._deferred or Stored(self.project, self.session.engine)).find(id)
 
@@ -70,7 +73,7 @@ class Side:
         if how.kind != "incremental" or (how.keeps_history and self._past(model.id)):
             return None
         if model.id not in self._second_runs:
-            start = self._deferred and self._deferred.find(model.id)
+            start = self.deferred_table(model.id)
             full = self.session.engine.scratch.home(self.name, model.relation)
             outcome = _run(model, self.session.fork(), f"{self.name}_next", start or full, "table")
             if outcome.error:

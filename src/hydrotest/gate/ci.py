@@ -1,5 +1,7 @@
 """The whole gate: the pipeline on what a change touches, and each table's diff against the base."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from hydrotest.build.hooks import SkippedHook
@@ -21,12 +23,12 @@ from hydrotest.gate.plan import Plan, guards_source
 from hydrotest.gate.remarks import keyless, recased, remarks, without_effect
 from hydrotest.gate.unseen import python_inputs
 from hydrotest.gate.untested import Untested
-from hydrotest.gate.upgrades import reseeding, upgrade
+from hydrotest.gate.upgrades import Upgrade, is_worth_trying, reseeding
 from hydrotest.gate.workspace import Workspace
 from hydrotest.project import Check, Model, Project, Seed, Template
 from hydrotest.project.selection import select
 from hydrotest.results import Result
-from hydrotest.results.diff import SchemaDiff
+from hydrotest.results.diff import TableDiff
 from hydrotest.results.report import Change
 
 _SAME_PARENTS = "the tables that it reads did not change"
@@ -213,7 +215,7 @@ class Gate(Pipeline):
         compared = self._diff(model)
         self.ledger.record(model.id, compared)
         if self.baseline and compared.change != "new" and compared.diff:
-            self._after_schema_change(model, compared.diff.schema, self.baseline)
+            self._meet_existing_table(model, compared.diff, self.baseline)
         if again and self.baseline and (result := self._diff_again(model, again, self.baseline)):
             self._same.discard(model.id)
             self.ledger.record(model.id, result)
@@ -222,33 +224,48 @@ class Gate(Pipeline):
                 result = _warning(found, "the base has this too") if is_old else found
                 self.ledger.record(model.id, result)
 
-    def _after_schema_change(self, model: Model, schema: SchemaDiff, baseline: Baseline) -> None:
+    def _meet_existing_table(self, model: Model, diff: TableDiff, baseline: Baseline) -> None:
         before = baseline.project.models[self.changes.former(model.id) or model.id]
-        is_changed = schema.added or schema.removed or schema.renamed or schema.retyped
-        accepted, result = self.request.allow_untested, None
-        if isinstance(model.body, Seed) and model.body.dbt_types:
-            result = reseeding(before, model, schema, self.project, accepted=accepted)
-            note = f"The columns of {model.name} change, so `dbt seed` will need --full-refresh."
-            self.workspace.notes += [note] if is_changed and not result else []
-        elif is_changed:
-            result = upgrade(before, model, baseline.side, self.head, accepted=accepted)
-        if result:
-            self.ledger.record(f"upgrade {model.id}", result)
+        accepted, key = self.request.allow_untested, f"upgrade {model.id}"
 
-    def _check_again(self, model: Model, again: Outcome) -> None:
-        """The checks that passed on the full build must also pass after an incremental run."""
+        def failing(session: Session) -> Iterator[Result]:
+            when = "after a first run on the existing table"
+            for check, result in self._failing_now(model, session, when):
+                yield self._excused(check.id, result, None)
+
+        if isinstance(model.body, Seed) and model.body.dbt_types:
+            note = f"The columns of {model.name} change, so `dbt seed` will need --full-refresh."
+            if result := reseeding(before, model, diff.schema, self.project, accepted=accepted):
+                self.ledger.record(key, result)
+            elif diff.schema.reshapes:
+                self.workspace.notes.append(note)
+        elif is_worth_trying(before, model, diff, self.head):
+            upgrade = Upgrade(model, diff, self.head, accepted=accepted)
+            for result in upgrade.results(before, baseline.side, failing):
+                self.ledger.record(key, result)
+
+    def _failing_now(
+        self, model: Model, session: Session, when: str
+    ) -> Iterator[tuple[Check, Result]]:
+        """The model's own checks that passed on the full build, and don't in `session`."""
         own = (c for c in self.project.checks_of[model.id] if c.parents == (model.id,))
         checks = [check for check in own if self.ledger.first(check.layer, check.id, "passed")]
-        results = run_checks(checks, again.session, self.project)
-        for check, found in zip(checks, results, strict=True):
+        for check, found in zip(checks, run_checks(checks, session, self.project), strict=True):
             if found.status != "passed":
-                result = replace(found, message=f"after an incremental run: {found.message}")
-                before = self.baseline and self.baseline.second_run(model.id, self.built)
-                if before and not before.error:
-                    result = self._excused(check.id, result, before.session)
-                self.ledger.record(check.id, result)
-                if result.is_fault:
-                    self.stopped[model.id] = f"{check.name} failed"
+                private = found.private_message and f"{when}: {found.private_message}"
+                yield (
+                    check,
+                    replace(found, message=f"{when}: {found.message}", private_message=private),
+                )
+
+    def _check_again(self, model: Model, again: Outcome) -> None:
+        for check, result in self._failing_now(model, again.session, "after an incremental run"):
+            before = self.baseline and self.baseline.second_run(model.id, self.built)
+            if before and not before.error:
+                result = self._excused(check.id, result, before.session)
+            self.ledger.record(check.id, result)
+            if result.is_fault:
+                self.stopped[model.id] = f"{check.name} failed"
 
     def _diff(self, model: Model) -> Result:
         after, former = self.head.table(model.id), self.changes.former(model.id)

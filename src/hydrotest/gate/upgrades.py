@@ -1,15 +1,22 @@
-"""What becomes of a table that a run adds to or refills, when its columns change."""
+"""What becomes of a table that a run adds to or refills, when its model changes."""
 
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from hydrotest.build.side import Side
+from hydrotest.engines import Table
+from hydrotest.engines.session import Session
 from hydrotest.project import Model, Project
-from hydrotest.results import Result
-from hydrotest.results.diff import SchemaDiff
-from hydrotest.sql.names import Relation
+from hydrotest.results import Result, Status
+from hydrotest.results.diff import SchemaDiff, TableDiff
+from hydrotest.sql.names import Relation, quote
+from hydrotest.sql.types import Column
 from hydrotest.sql.widening import holds
 
 _WAYS_OUT = "Set dbt's on_schema_change, or plan a full refresh of this model"
+_REFRESH = "Plan a full refresh of this model"
 _ALTER = "A snapshot is never rebuilt, so plan to alter its table"
 
 
@@ -30,34 +37,88 @@ def reseeding(
     return None
 
 
-def upgrade(
-    before: Model, model: Model, base: Side, head: Side, *, accepted: bool
-) -> Result | None:
+def is_worth_trying(before: Model, model: Model, diff: TableDiff, head: Side) -> bool:
+    """With a deferred table, the model's incremental run has already met rows of the old code."""
+    if diff.schema.reshapes:
+        return True
+    is_other = diff.rows.differing or before.materialization != model.materialization
+    return bool(is_other and head.run_again(model) and not head.deferred_table(model.id))
+
+
+class Upgrade:
     """One run of the new code on the base's table. Both sides must be built."""
-    start = base.session.target(before.relation)
-    was_stored = before.materialization.kind in ("table", "incremental", "snapshot")
-    is_kept = was_stored and before.relation == model.relation
-    if not (model.materialization.continues and is_kept and isinstance(start, Relation)):
-        return None
-    way_out = _ALTER if model.materialization.kind == "snapshot" else _WAYS_OUT
-    outcome = head.run_on(model, start)
-    if error := outcome.error:
-        error.introduce("its first run on the existing table would fail")
-        error.hint = _planning(way_out, accepted)
-        return head.project.fault(model, "build", error, "warned" if accepted else "paused")
-    there = {c.name.lower(): c for c in outcome.session.table(model.relation).columns()}
-    wanted, dialect = head.table(model.id).columns(), head.session.engine.dialect
-    losses = []
-    if lacking := [c.name for c in wanted if c.name.lower() not in there]:
-        losses.append(f"will not add {', '.join(lacking)} to the existing table")
-    for column in wanted:
-        old = there.get(column.name.lower(), column).type
-        if old and column.type and old != column.type and not holds(old, column.type, dialect):
-            losses.append(f"will convert {column.name} to the existing {old}")
-    if not losses:
-        return None
-    message = f"incremental runs {', and '.join(losses)}"
-    return head.project.result(model, "build", "warned", message=message, hint=f"{way_out}.")
+
+    def __init__(self, model: Model, diff: TableDiff, head: Side, *, accepted: bool) -> None:
+        self._model, self._diff, self._head, self._accepted = model, diff, head, accepted
+        self._is_snapshot = model.materialization.kind == "snapshot"
+        self._result = partial(head.project.result, model, "build")
+        self._pause: Status = "warned" if accepted else "paused"
+
+    def results(
+        self, before: Model, base: Side, failing: Callable[[Session], Iterable[Result]]
+    ) -> Iterator[Result]:
+        """`failing` gives the results of the model's checks that fail in a session."""
+        model, start = self._model, base.session.target(before.relation)
+        was_stored = before.materialization.kind in ("table", "incremental", "snapshot")
+        is_kept = was_stored and before.relation == model.relation
+        if not (model.materialization.continues and is_kept and isinstance(start, Relation)):
+            return
+        way_out = _ALTER if self._is_snapshot else _WAYS_OUT
+        outcome = self._head.run_on(model, start)
+        if error := outcome.error:
+            error.introduce("its first run on the existing table would fail")
+            error.hint = _planning(way_out, self._accepted)
+            yield self._head.project.fault(model, "build", error, self._pause)
+            return
+        table = outcome.session.table(model.relation)
+        there = {column.name.lower(): column for column in table.columns()}
+        if losses := ", and ".join(self._losses(there)):
+            yield self._result("warned", message=f"incremental runs {losses}", hint=f"{way_out}.")
+        hint = _planning(_ALTER if self._is_snapshot else _REFRESH, self._accepted)
+        for found in failing(outcome.session):
+            result = replace(found, query=None)  # no table of the user's holds those rows yet
+            yield replace(result, status=self._pause, hint=hint) if result.is_fault else result
+        if not self._is_snapshot:
+            yield from self._old_rows(table, there, hint)
+
+    def _losses(self, there: Mapping[str, Column]) -> Iterator[str]:
+        wanted = self._head.table(self._model.id).columns()
+        dialect = self._head.session.engine.dialect
+        if lacking := [c.name for c in wanted if c.name.lower() not in there]:
+            yield f"will not add {', '.join(lacking)} to the existing table"
+        for column in wanted:
+            old = there.get(column.name.lower(), column).type
+            if old and column.type and old != column.type and not holds(old, column.type, dialect):
+                yield f"will convert {column.name} to the existing {old}"
+
+    def _old_rows(self, table: Table, there: Container[str], hint: str) -> Iterator[Result]:
+        """A run leaves them without the new columns, and beside their own new versions."""
+        schema, rows = self._diff.schema, self._diff.rows
+        renamed = [column.name for column in schema.renamed]
+        new = [n for n in (*renamed, *(c.name for c in schema.added)) if n.lower() in there]
+        total, *nulls = _count(table, new)
+        _, *due = _count(self._head.table(self._model.id), new)
+        for name, found in ((n, f) for n, f, d in zip(new, nulls, due, strict=True) if f > d):
+            message = f"incremental runs will leave {name} NULL in {found:,} of {total:,} rows"
+            if name in renamed:
+                yield self._result(self._pause, message=f"{message}, as it is renamed", hint=hint)
+            else:
+                yield self._result("warned", message=message, hint=f"{_REFRESH}.")
+        again = self._head.run_again(self._model)
+        if again and not again.error and not self._diff.schema_only:
+            (own,) = _count(again.session.table(self._model.relation), [])
+            if total > max(rows.before, rows.after, own):
+                message = (
+                    f"its first run on the existing table would leave {total:,} rows, "
+                    f"where the base has {rows.before:,} and a full build {rows.after:,}"
+                )
+                yield self._result("warned", message=message, hint=f"{_REFRESH}.")
+
+
+def _count(table: Table, columns: Iterable[str]) -> Sequence[int]:
+    """The rows, and then the NULLs of each column."""
+    nulls = "".join(f", COUNT(*) - COUNT({quote(c, table.engine.dialect)})" for c in columns)
+    return table.engine.row(f"SELECT COUNT(*){nulls} FROM {table.sql} AS t")
 
 
 def _planning(way_out: str, accepted: bool) -> str:

@@ -82,6 +82,11 @@ class SchemaDiff(Struct, frozen=True):
     reordered: tuple[Reordered, ...] = ()
 
     @property
+    def reshapes(self) -> bool:
+        """Whether more than the order of the columns differs."""
+        return bool(self.added or self.removed or self.renamed or self.retyped)
+
+    @property
     def changes(self) -> int:
         kinds = (self.added, self.removed, self.renamed, self.retyped, self.reordered)
         return sum(map(len, kinds))

@@ -76,7 +76,8 @@ def _pieces(judge: Judge) -> Result:
         # What an empty first run does is for the trial `empty` to find.
         table, seen = built if table or count(built) else None, rows
     if not (table and grew):
-        raise UntriedError(f"its rows come from too few values of {timeline.label} to be cut")
+        parts = "periods" if rig.is_paced else "values"
+        raise UntriedError(f"its rows come from too few {parts} of {timeline.label} to be cut")
     full = rig.run(when=runs[-1].when) if rig.is_paced else rig.full
     if diff := judge.difference(full, table):
         message = "input that arrives in pieces ends unlike a full rebuild (rebuild → pieces)"
