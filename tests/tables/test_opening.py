@@ -5,6 +5,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+import hydrotest
 from hydrotest.errors import UsageError
 from hydrotest.project.urls import environment_from_url
 from hydrotest.tables import open_tables
@@ -115,6 +116,33 @@ def test_json_lines(folder):
     assert found[-1] == (2**70, Decimal("0.12345678901234567890123"), "", None, None, True)
 
 
+@pytest.mark.parametrize(
+    ("same", "before", "after"),
+    [
+        ('"ab"', '"ef"', "5"),
+        ("1.0", "3", '"n/a"'),
+        ("true", '"5"', "5"),
+        ('{"z": "ab"}', '{"z": "cd"}', '{"z": 5}'),
+        ('{"a": 1}', '{"a": 2}', '{"a": 2, "b": 1}'),
+        ("[1]", "[2]", '"none"'),
+        ("null", "null", '{"a": 1}'),
+        ('{"a": 1}', '{"a": 12345678901234567890123}', '{"a": 12345678901234567890124}'),
+        ("[0.5]", "[9007199254740993]", "[9007199254740992]"),
+        ("[1]", "[9007199254740993]", "[9007199254740992, 0.5]"),
+    ],
+)
+def test_one_edited_line_of_json_is_one_changed_row(folder, same, before, after):
+    lines = '{"id": 1, "v": %s}\n{"id": 2, "v": %s}\n'
+    folder.write({"a.jsonl": lines % (same, before), "b.jsonl": lines % (same, after)})
+    found = hydrotest.diff("a.jsonl", "b.jsonl", key="id").rows
+    assert (found.changed, found.unchanged) == (1, 1)
+
+
+def test_mixed_json_values_are_text_beside_a_csv_file(folder):
+    folder.write({"a.jsonl": '{"v": 5}\n{"v": "n/a yet"}\n', "a.csv": "v\n5\nn/a yet\n"})
+    assert rows("a.jsonl", "a.csv") == [[("5",), ("n/a yet",)]] * 2
+
+
 def test_bad_json(folder):
     folder.write({"a.jsonl": '{"a": 1}\n{"a": 2,,\n', "b.jsonl": '{"id": 1}\n{"ID": 2}\n'})
     assert failure("a.jsonl").startswith("a.jsonl:2  this line is not a JSON object")
@@ -153,6 +181,13 @@ def test_workbooks(folder):
     assert "Name one: two.xlsx#Notes" in failure("two.xlsx")
     assert 'Did you mean "Sales"?' in failure("two.xlsx#Sale")
     assert "cannot read the workbook" in failure("bad.xlsx")
+
+
+def test_text_cells_are_numbers_only_beside_numbers(folder):
+    for name, version in {"a": "1.10", "b": "1.1", "c": 1.1}.items():
+        write_workbook(f"{name}.xlsx", {"Sheet": [["id", "version"], [1, version]]})
+    assert rows("a.xlsx", "b.xlsx") == [[(1, "1.10")], [(1, "1.1")]]
+    assert rows("a.xlsx", "c.xlsx") == [[(1, Decimal("1.1"))]] * 2
 
 
 def test_frames():

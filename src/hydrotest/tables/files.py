@@ -84,9 +84,11 @@ def read_texts(
     format = format_of(path)
     with reading(label):
         if format == "workbook":
-            copy = sheet_as_csv(path, sheet, spare())
+            are_text = sheet_as_csv(path, sheet, copy := spare())
             texts = Delimited(label, copy, replace(options, delimiter=","), spare)
             texts.delimiter = None
+            for field, is_text in zip(texts.fields, are_text, strict=False):
+                field.is_stored_as_text = is_text
             return texts
         path = plain_text(path, options.encoding, spare)
         if format == "json":

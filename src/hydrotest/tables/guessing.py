@@ -57,6 +57,8 @@ class Guesser:
             return dict.fromkeys(
                 group, Reading(check="false", clean=VALUE if group[0].name else _LOOSE)
             )
+        filled = [field for field in group if field.sample]
+        is_text |= not wanted and len(filled) > 1 and all(f.is_stored_as_text for f in filled)
         typed = None if is_text else self._typed(group, wanted)
         if typed:
             return {f: replace(r, clean=self._clean(f)) for f, r in typed.items()}

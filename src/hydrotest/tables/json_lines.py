@@ -2,6 +2,9 @@
 
 import glob
 import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -21,42 +24,96 @@ _ALL_ROWS = (
     "sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0,"
     " dateformat = 'iso', timestampformat = 'iso'"
 )
+_NUMBER_TYPE = re.compile(r"\b(U?BIGINT|HUGEINT|DOUBLE)\b(?! [A-Z])")
+_LONG_INTEGER = r"[:,\[]-?\d{16,}[,\]}]"
+
+
+class JsonTexts(Texts):
+    """DuckDB finds the keys and the nested types. Numbers and strings are read as text.
+
+    `shapes` has the type of each column that holds nested or mixed values, with numbers all alike.
+    """
+
+    def __init__(self, engine: Engine, label: str, path: Path) -> None:
+        super().__init__(label, "", [], size=path.stat().st_size)
+        self._engine, self._file = engine, sql_text(glob.escape(str(path.absolute())))
+        self._types: dict[Field, str] = {}
+        self.shapes: dict[Field, str] = {}
+        for column in engine.describe(f"SELECT * FROM {self._reader(_ALL_ROWS)}"):
+            self._add(column.name, column.type)
+        self.sql = self._reading(self._types)
+        _refuse_twins(self.fields)
+        _take_sample(engine, self.sql, [field for field in self.fields if not field.fixed])
+
+    def keep_as_json(self, field: Field) -> None:
+        field.sql, field.fixed = quote(field.name, "duckdb"), "JSON"
+        self._types[field] = "JSON"
+        self.sql = self._reading(self._types)
+
+    def _reader(self, options: str) -> str:
+        plain = "records = true, hive_partitioning = false, compression = 'uncompressed'"
+        return f"read_json({self._file}, {plain}, {options})"
+
+    def _reading(self, types: Mapping[Field, str]) -> str:
+        listed = (f"{sql_text(field.name)}: {sql_text(type)}" for field, type in types.items())
+        return self._reader(f"columns = {{{', '.join(listed)}}}")
+
+    def _add(self, name: str, type: str | None) -> None:
+        field, read_as = Field(name, quote(name, "duckdb")), "VARCHAR"
+        kind = kind_of(type, "duckdb")
+        if type is None or kind in ("text", "date", "time", "timestamp") or type == "UUID":
+            field.only = "time"
+        elif kind not in ("integer", "float"):
+            read_as = self._fix(field, type)
+        else:
+            field.only, inferred = "number", self._reader(_ALL_ROWS)
+            if kind == "float" and (exact := _exact_type(self._engine, inferred, field.sql)):
+                field.sql, read_as = f"rtrim(rtrim(CAST({field.sql} AS VARCHAR), '0'), '.')", exact
+        self.fields.append(field)
+        self._types[field] = read_as
+
+    def _fix(self, field: Field, type: str) -> str:
+        """Mixed plain values are text. What a nested double would round stays JSON."""
+        if type == "JSON" and (nests := self._holds(field, r"^[\[{]")) is not None:
+            self.shapes[field] = type
+            if not nests:
+                field.only = "time"
+                return "VARCHAR"
+        elif kind_of(type, "duckdb") == "nested":
+            type = "JSON" if "DOUBLE" in type and self._holds(field, _LONG_INTEGER) else type
+            self.shapes[field] = _NUMBER_TYPE.sub("NUMBER", type)
+        field.fixed = type
+        return type
+
+    def _holds(self, field: Field, pattern: str) -> bool | None:
+        """`None` if the column has no value."""
+        found = f"bool_or(regexp_matches(CAST({field.sql} AS VARCHAR), {sql_text(pattern)}))"
+        (holds,) = self._engine.row(f"SELECT {found} FROM {self._reading({field: 'JSON'})}")
+        return None if holds is None else bool(holds)
 
 
 def read_json(engine: Engine, label: str, path: Path, spare: Spare) -> Texts:
-    """DuckDB finds the keys and the nested types. Numbers and strings are read as text."""
     path = _without_byte_order_mark(path, spare)
-    file = sql_text(glob.escape(str(path.absolute())))
-    reader = (
-        f"read_json({file}, records = true, hive_partitioning = false, compression = 'uncompressed'"
-    )
     try:
-        columns = engine.describe(f"SELECT * FROM {reader}, {_ALL_ROWS})")
-        fields, read_as = [], []
-        for column in columns:
-            field, type = _field(engine, f"{reader}, {_ALL_ROWS})", column.name, column.type)
-            fields.append(field)
-            read_as.append(f"{sql_text(column.name)}: {sql_text(type)}")
-        sql = f"{reader}, columns = {{{', '.join(read_as)}}})"
-        _refuse_twins(fields)
-        _take_sample(engine, sql, [field for field in fields if not field.fixed])
+        return JsonTexts(engine, label, path)
     except SqlError as error:
         raise _placed(path, error) from None
-    return Texts(label, sql, fields, size=path.stat().st_size)
 
 
-def _field(engine: Engine, inferred: str, name: str, type: str | None) -> tuple[Field, str]:
-    """A column, and the type in which DuckDB is to read it."""
-    sql = quote(name, "duckdb")
-    kind = kind_of(type, "duckdb")
-    if type is None or kind in ("text", "date", "time", "timestamp") or type == "UUID":
-        return Field(name, sql, only="time"), "VARCHAR"
-    if kind not in ("integer", "float"):
-        return Field(name, sql, fixed=type), type
-    if kind == "float" and (exact := _exact_type(engine, inferred, sql)):
-        digits = f"rtrim(rtrim(CAST({sql} AS VARCHAR), '0'), '.')"
-        return Field(name, digits, only="number"), exact
-    return Field(name, sql, only="number"), "VARCHAR"
+def read_alike(files: Sequence[Texts]) -> None:
+    """A column of mixed values, or of another shape in each file, is JSON in all of them."""
+    groups: dict[str, list[tuple[JsonTexts, Field]]] = defaultdict(list)
+    for file in files:
+        if not isinstance(file, JsonTexts):
+            return
+        for field in file.fields:
+            if field in file.shapes or field.fixed != "JSON":
+                groups[field.name.lower()].append((file, field))
+    for group in groups.values():
+        shapes = {file.shapes.get(field) for file, field in group}
+        if len(group) > 1 and (len(shapes) > 1 or "JSON" in shapes):
+            for file, field in group:
+                file.keep_as_json(field)
 
 
 def _exact_type(engine: Engine, inferred: str, column: str) -> str | None:

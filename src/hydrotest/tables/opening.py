@@ -23,6 +23,7 @@ from hydrotest.tables.databases import (
 from hydrotest.tables.decoding import Spare, spare_files
 from hydrotest.tables.files import find_files, format_of, parquet_sql, read_texts
 from hydrotest.tables.guessing import Guesser
+from hydrotest.tables.json_lines import read_alike
 from hydrotest.tables.options import FileOptions
 from hydrotest.tables.readings import duckdb_type
 from hydrotest.tables.texts import Texts, create_tables
@@ -155,7 +156,10 @@ class _Opener:
         }
         engine = self._duckdb()
         homes: dict[int, Relation] = {index: engine.scratch.temporary("file") for index in texts}
-        guess = Guesser([file for files in texts.values() for file in files], self._options, types)
+        files = [file for parts in texts.values() for file in parts]
+        if not typed:
+            read_alike(files)
+        guess = Guesser(files, self._options, types)
         create_tables(engine, {homes[index]: texts[index] for index in texts}, guess)
         return {
             index: Table(engine, engine.name(home), _label(addresses[index], texts[index]))

@@ -35,6 +35,7 @@ class Field:
     fixed: str | None = None
     only: str | None = None
     misfit: str | None = None
+    is_stored_as_text: bool = False
 
 
 @dataclass(eq=False)

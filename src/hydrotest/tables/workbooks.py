@@ -8,8 +8,11 @@ from hydrotest.errors import did_you_mean
 from hydrotest.tables.faults import FileError
 
 
-def sheet_as_csv(path: Path, sheet: str, copy: Path) -> Path:
-    """Each row keeps its number. With no `sheet`, just one may hold anything."""
+def sheet_as_csv(path: Path, sheet: str, copy: Path) -> list[bool]:
+    """Returns whether each column has only text cells. Each row keeps its number.
+
+    With no `sheet`, just one may hold anything.
+    """
     try:
         import python_calamine as calamine
     except ImportError:
@@ -28,7 +31,7 @@ def sheet_as_csv(path: Path, sheet: str, copy: Path) -> Path:
         raise FileError(f"cannot read the workbook: {error}") from None
     with copy.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, quoting=csv.QUOTE_ALL).writerows(map(_text, row) for row in rows)
-    return copy
+    return [all(isinstance(cell, str) for cell in cells) for cells in zip(*rows, strict=True)]
 
 
 def _choose(names: list[str], sheet: str, path: Path) -> str:
