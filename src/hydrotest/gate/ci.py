@@ -171,7 +171,8 @@ class Gate(Pipeline):
         if is_edited or not (result.is_fault or result.status == "paused"):
             return result
         if result.gap and not self._touches(id):
-            return _warning(result, "outside this change")
+            is_of_no_node = id.startswith("project.")
+            return _warning(result, "in no one model" if is_of_no_node else "outside this change")
         before = self.baseline and self.baseline.result_like(id, result, self.built, base_session)
         if is_no_worse(result, before or None) and not (result.gap and self._touches(id)):
             return _warning(result, "the base has this too")
