@@ -48,6 +48,12 @@ def test_a_change_is_never_cast_away(diff, route, before, after):
     assert found.rows == RowCounts(changed=1)
 
 
+def test_a_time_with_no_zone_is_utc(diff, route):
+    zoned = (f"{id}, cast('10:00:00.5{zone}' as timetz)" for id, zone in ((1, "+00"), (2, "+01")))
+    naive = (f"{id}, cast('10:00:00.5' as time)" for id in (1, 2))
+    assert diff(values(*zoned), values(*naive)).rows == RowCounts(changed=1, unchanged=1)
+
+
 def test_a_column_of_no_type_takes_the_other_sides(engine, route):
     empty = Table(engine, "(select 1 id, null a, null b, null c, null d)")
     full = Table(engine, "(select 1 id, 2 a, [1] b, {x: 1} c, null d)")

@@ -10,7 +10,7 @@ import duckdb
 from sqlglot import exp
 
 from hydrotest.engines.duckdb_version import is_duckdb_1
-from hydrotest.engines.spelling import MANY_ROWS, Spelling, Unified
+from hydrotest.engines.spelling import MANY_ROWS, Spelling, Unified, without_utc
 from hydrotest.sql.names import Relation, literal, quote
 from hydrotest.sql.tokens import dotted_name, tokenize
 from hydrotest.sql.types import Kind, kind_of, parse_type
@@ -197,6 +197,8 @@ def _unify(before: str, old: str, after: str, new: str | None) -> Unified:
         return Unified(_document(before, old), _document(after, new), "VARCHAR", "json")
     if types == {"INTERVAL"}:
         return Unified(_interval(before), _interval(after), "VARCHAR", "interval")
+    if "TIME WITH TIME ZONE" in types and old != new:
+        return Unified(without_utc(_text(before)), without_utc(_text(after)), "VARCHAR", "time")
     nested = None if types & _TEXTS else _nested(before, old, after, new)
     return nested or Unified(_text(before), _text(after), "VARCHAR", "text")
 

@@ -6,7 +6,7 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from hydrotest.engines.postgres_portable import portable
-from hydrotest.engines.spelling import Hashing, Locator, Portable, Spelling, Unified
+from hydrotest.engines.spelling import Hashing, Locator, Portable, Spelling, Unified, without_utc
 from hydrotest.sql.tokens import dotted_name, tokenize
 from hydrotest.sql.types import Kind
 
@@ -84,6 +84,8 @@ class PostgresSpelling(Spelling):
             return Unified(_naive(before, old), _naive(after, new), _NAIVE, "timestamp")
         if types <= _DOCUMENTS:
             return Unified(_cast(before, "jsonb"), _cast(after, "jsonb"), "jsonb", "json")
+        if "time with time zone" in types and old != new:
+            return Unified(without_utc(_text(before)), without_utc(_text(after)), "text", "time")
         if types == {"interval"}:
             # PostgreSQL takes a month for 30 days. Here only a day and 24 hours are the same.
             left, right = (_text(f"justify_hours({value})") for value in (before, after))

@@ -177,3 +177,8 @@ class Spelling(ABC):
     def declared_keys(self, table: "Table") -> list[tuple[str, ...]]:
         """The table's primary key, and then its unique constraints."""
         return []
+
+
+def without_utc(time: str) -> str:
+    """The text of a time of day. One with no zone is UTC, as many writers of Parquet assume."""
+    return f"regexp_replace({time}, '[+]00$', '')"
