@@ -322,3 +322,10 @@ def test_a_unit_test_of_dbt_needs_rows_for_a_ref_in_a_comment(folder):
     assert "gives no rows for it" in folder.run("unit").one(status="errored")["message"]
     folder.write({"models/t.yml": test % "{input: ref('a'), rows: []}"})
     assert folder.run("unit").code == 0
+
+
+def test_a_seed_of_amounts_warns_that_dbt_reads_numbers(folder):
+    seeds = {"prices": "$5\n$1.50", "shares": "5%\n12.5%", "words": "$5\nfree"}
+    files = {f"seeds/{name}.csv": f"v\n{values}\n" for name, values in seeds.items()}
+    outcome = folder.write(files | {"models/m.sql": ROW}).run("validate")
+    assert {result["name"] for result in outcome.find(status="warned")} == {"prices", "shares"}

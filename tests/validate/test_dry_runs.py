@@ -47,3 +47,13 @@ def test_a_server_checks_models_whose_parents_are_not_built(folder, postgres_url
     assert found["typed"]["message"].startswith("operator does not exist: integer + text")
     assert found["typed"]["line"] == 2
     assert found["named"]["message"] == 'column "nmae" does not exist'
+
+
+def test_a_column_of_unknown_type_is_no_reason_to_miss_a_function(folder, postgres_url):
+    files = {
+        "hydrotest.yml": f"environments: {{prod: {{url: '{postgres_url}'}}}}",
+        "models/p.sql": "select nope as n",
+        "models/total.sql": "select sum(n) as n from {{ ref('p') }}",
+    }
+    outcome = folder.write(files).run("validate --env prod")
+    assert outcome.one(status="failed")["name"] == "p"

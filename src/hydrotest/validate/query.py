@@ -160,7 +160,8 @@ class QueryBinder:
         if not isinstance(error, SqlError):
             return error is not None and not isinstance(error, GapError)
         kind = error.missing[0] if error.missing else None
-        if not self._native:
+        # PostgreSQL says the same of a function that only lacks these types of argument.
+        if not self._native or (kind == "function" and self._session.dialect == "postgres"):
             return False
         return error.syntax or (kind not in (None, "column") and not self._may_exist(error))
 

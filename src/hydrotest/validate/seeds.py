@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from codecs import getincrementaldecoder
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from hydrotest.sql.types import Column, kind_of
 from hydrotest.tables.seeds import seed_columns
 
 _HEAD_BYTES = 1 << 16
+_AMOUNT = re.compile(r"-?[$€£¥][\d,.]+|-?[\d,.]+%")
 _NARROW_INTEGERS = ("duckdb", "postgres", "redshift")
 
 
@@ -45,4 +47,6 @@ def _of_column(column: Column, values: list[str], dialect: str) -> str | None:
         return "holds integers past 32 bits, and has no entry in column_types"
     if kind in ("integer", "float") and dialect == "duckdb" and "," in "".join(values):
         return "holds numbers with commas"
+    if kind == "text" and any(values) and all(map(_AMOUNT.fullmatch, filter(None, values))):
+        return "holds amounts such as $5 or 5%, which dbt takes for numbers"
     return None
