@@ -145,3 +145,31 @@ def test_an_old_failure_that_stays_in_the_existing_table_only_warns(folder):
     outcome = folder.change(before, after).run("ci")
     assert outcome.code == 0
     assert "the base has this too" in outcome.one(status="warned")["message"]
+
+
+def test_plain_sql_that_names_a_table_built_no_more_pauses(folder):
+    settings = "environments: {prod: {url: data.duckdb}}"
+    files = {"models/totals.sql": "select 1 as n", "models/report.sql": "from totals"}
+    folder.commit(files | {"hydrotest.yml": settings})
+    assert folder.run("run --env prod").code == 0
+    folder.commit({"models/totals.sql": None, "models/sums.sql": "select 1 as n"}, "change")
+    paused = folder.run("ci --env prod").one(status="paused")
+    assert (paused["file"], "totals is built no more" in paused["message"]) == (
+        "models/report.sql",
+        True,
+    )
+
+
+def test_a_view_cannot_pivot_on_the_values_of_its_rows(folder):
+    pivot = "pivot (" + OLD + ") on name %s using sum(id)"
+    models = {"open": pivot % "", "listed": pivot % "in ('a')", "stored": TABLE + pivot % ""}
+    outcome = folder.write({f"models/{name}.sql": sql for name, sql in models.items()}).run("build")
+    assert "cannot be used in views" in outcome.one(status="errored", table="open")["message"]
+    assert len(outcome.find(layer="build", status="passed")) == 2
+
+
+def test_a_table_cannot_be_named_in_a_string(folder):
+    models = {"models/codes.sql": OLD, "models/m.sql": "from query_table('{{ ref('codes') }}')"}
+    outcome = folder.write(models).run("build")
+    assert outcome.code != 0
+    assert "hides which table it reads" in outcome.output

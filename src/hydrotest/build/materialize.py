@@ -10,6 +10,7 @@ from hydrotest.build.enforced import create_enforced
 from hydrotest.build.hooks import SkippedHook, run_hooks
 from hydrotest.build.load import Load, Strategy
 from hydrotest.build.microbatch import windows
+from hydrotest.build.real_forms import try_indexes, try_view
 from hydrotest.build.strategies import STRATEGIES
 from hydrotest.engines.session import Session
 from hydrotest.engines.spelling import MANY_ROWS
@@ -49,6 +50,8 @@ def materialize(
             raise model.problem
         skipped = run_hooks(model.pre_hooks, session, context)
         rows = sum(_run(model, session, run, target, kind) for run in runs(model, context))
+        if not incremental:
+            try_indexes(model, session, target)
         view = model.relation if model.materialization.kind == "view" else None
         skipped += run_hooks(model.post_hooks, session, context, view)
     except NodeError as error:
@@ -125,9 +128,12 @@ def _create(
 
         rows = run_python(model, session, context)
         return engine.write(f"{engine.create_prefix(target)}SELECT * FROM {rows.sql} AS t")
+    query = model.body.render(context)
+    if model.materialization.kind == "view" != kind:
+        try_view(query, session)
     if model.contract:
-        return create_enforced(model, session, model.body.render(context), target, kind)
-    with session.statement(model.body.render(context), engine.create_prefix(target, kind)) as sql:
+        return create_enforced(model, session, query, target, kind)
+    with session.statement(query, engine.create_prefix(target, kind)) as sql:
         written = engine.write(sql)
     if 0 < written < MANY_ROWS:
         engine.scratch.small.add(engine.name(target))

@@ -21,9 +21,10 @@ from hydrotest.gate.omissions import Omissions, not_tested
 from hydrotest.gate.pipeline import Pipeline
 from hydrotest.gate.plan import Plan, guards_source
 from hydrotest.gate.remarks import keyless, recased, remarks, without_effect
+from hydrotest.gate.standing import kept_definition, reseeding
 from hydrotest.gate.unseen import python_inputs
 from hydrotest.gate.untested import Untested
-from hydrotest.gate.upgrades import Upgrade, is_worth_trying, reseeding
+from hydrotest.gate.upgrades import Upgrade, is_worth_trying
 from hydrotest.gate.workspace import Workspace
 from hydrotest.project import Check, Model, Project, Seed, Template
 from hydrotest.project.selection import select
@@ -228,6 +229,7 @@ class Gate(Pipeline):
     def _meet_existing_table(self, model: Model, diff: TableDiff, baseline: Baseline) -> None:
         before = baseline.project.models[self.changes.former(model.id) or model.id]
         accepted, key = self.request.allow_untested, f"upgrade {model.id}"
+        is_rewritten = diff.differs and model.id in self.changes.models
 
         def failing(session: Session) -> Iterator[Result]:
             when = "after a first run on the existing table"
@@ -240,9 +242,13 @@ class Gate(Pipeline):
                 self.ledger.record(key, result)
             elif diff.schema.reshapes:
                 self.workspace.notes.append(note)
+        elif result := kept_definition(
+            before, model, self.project, is_rewritten=is_rewritten, accepted=accepted
+        ):
+            self.ledger.record(key, result)
         elif is_worth_trying(before, model, diff, self.head):
             upgrade = Upgrade(model, diff, self.head, accepted=accepted)
-            for result in upgrade.results(before, baseline.side, failing):
+            for result in upgrade.results(before, baseline, failing):
                 self.ledger.record(key, result)
 
     def _failing_now(

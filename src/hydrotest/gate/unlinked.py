@@ -56,7 +56,9 @@ def left_behind(base: Project, head: Binder) -> Iterator[tuple[str, int | None, 
         return project.environment.complete(name).folded() in gone
 
     for id, source in project.sources.items():
-        if id in base.sources and is_gone(source.relation) and project.graph.children[id]:
+        readers = [project.tables[child].file for child in project.graph.children[id]]
+        is_declared_anew = id not in base.sources and source.file not in readers
+        if readers and is_gone(source.relation) and not is_declared_anew:
             yield source.file, source.line, f"the table of source {source.name} is built no more"
     for owner, hook in _hooks(project, project.start_hooks + project.end_hooks, project.models):
         for name in _names_in(hook, owner, head):

@@ -43,6 +43,8 @@ def untested_edits(
         yield from _unreached(base, before, head, model)
         if before and model.id in changes.models:
             yield from _configs(before, model)
+        elif not before and _has_new_grants(model, base.project):
+            yield Untested(model, "a build in scratch does not apply its grants")
     if base.project.varies or head.project.varies:
         for name in head.project.environments.keys() - {head.project.environment.name}:
             yield from _elsewhere(workspace, name, base, head, changes)
@@ -64,6 +66,12 @@ def _configs(before: Model, model: Model) -> Iterator[Untested]:
     text = "" if isinstance(model.body, Seed) else model.body.text
     if edited := [key for key in edited if key not in _OWN_CONFIG.findall(text)]:
         yield Untested(model, f"a build in scratch does not apply its {', '.join(edited)}")
+
+
+def _has_new_grants(model: Model, base: Project) -> bool:
+    """Those that another model already has are known to work."""
+    grants = model.config.get("grants")
+    return bool(grants) and all(m.config.get("grants") != grants for m in base.models.values())
 
 
 def _unreached(

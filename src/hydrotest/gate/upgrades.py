@@ -1,4 +1,4 @@
-"""What becomes of a table that a run adds to or refills, when its model changes."""
+"""What becomes of a table that a run adds to, when its model changes."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from hydrotest.build.side import Side
 from hydrotest.engines import Table
 from hydrotest.engines.session import Session
-from hydrotest.project import Model, Project
+from hydrotest.gate.baseline import Baseline
+from hydrotest.gate.standing import planning, refused_alteration
+from hydrotest.project import Model
 from hydrotest.results import Result, Status
-from hydrotest.results.diff import SchemaDiff, TableDiff
+from hydrotest.results.diff import TableDiff
 from hydrotest.sql.names import Relation, quote
 from hydrotest.sql.types import Column
 from hydrotest.sql.widening import holds
@@ -18,23 +20,6 @@ from hydrotest.sql.widening import holds
 _WAYS_OUT = "Set dbt's on_schema_change, or plan a full refresh of this model"
 _REFRESH = "Plan a full refresh of this model"
 _ALTER = "A snapshot is never rebuilt, so plan to alter its table"
-
-
-def reseeding(
-    before: Model, model: Model, schema: SchemaDiff, project: Project, *, accepted: bool
-) -> Result | None:
-    """`dbt seed` empties the table that stands, and fills it again."""
-    if before.relation != model.relation or before.materialization.kind == "ephemeral":
-        return None
-    result = partial(project.result, model, "build")
-    if before.materialization.kind == "view":
-        message = "`dbt seed` cannot replace the view that stands in its place"
-        hint = _planning("Plan to drop that view", accepted)
-        return result("warned" if accepted else "paused", message=message, hint=hint)
-    if schema.reordered and project.dialect == "duckdb" and not model.materialization.full_refresh:
-        message = "its columns move, and `dbt seed` fills the existing table's by position"
-        return result("warned", message=message, hint="Plan a run with --full-refresh.")
-    return None
 
 
 def is_worth_trying(before: Model, model: Model, diff: TableDiff, head: Side) -> bool:
@@ -55,10 +40,10 @@ class Upgrade:
         self._pause: Status = "warned" if accepted else "paused"
 
     def results(
-        self, before: Model, base: Side, failing: Callable[[Session], Iterable[Result]]
+        self, before: Model, base: Baseline, failing: Callable[[Session], Iterable[Result]]
     ) -> Iterator[Result]:
         """`failing` gives the results of the model's checks that fail in a session."""
-        model, start = self._model, base.session.target(before.relation)
+        model, start = self._model, base.side.session.target(before.relation)
         was_stored = before.materialization.kind in ("table", "incremental", "snapshot")
         is_kept = was_stored and before.relation == model.relation
         if not (model.materialization.continues and is_kept and isinstance(start, Relation)):
@@ -67,14 +52,16 @@ class Upgrade:
         outcome = self._head.run_on(model, start)
         if error := outcome.error:
             error.introduce("its first run on the existing table would fail")
-            error.hint = _planning(way_out, self._accepted)
+            error.hint = planning(way_out, self._accepted)
             yield self._head.project.fault(model, "build", error, self._pause)
             return
         table = outcome.session.table(model.relation)
         there = {column.name.lower(): column for column in table.columns()}
         if losses := ", and ".join(self._losses(there)):
             yield self._result("warned", message=f"incremental runs {losses}", hint=f"{way_out}.")
-        hint = _planning(_ALTER if self._is_snapshot else _REFRESH, self._accepted)
+        hint = planning(_ALTER if self._is_snapshot else _REFRESH, self._accepted)
+        if message := refused_alteration(before, base, there):
+            yield self._result(self._pause, message=message, hint=hint)
         for found in failing(outcome.session):
             result = replace(found, query=None)  # no table of the user's holds those rows yet
             yield replace(result, status=self._pause, hint=hint) if result.is_fault else result
@@ -119,7 +106,3 @@ def _count(table: Table, columns: Iterable[str]) -> Sequence[int]:
     """The rows, and then the NULLs of each column."""
     nulls = "".join(f", COUNT(*) - COUNT({quote(c, table.engine.dialect)})" for c in columns)
     return table.engine.row(f"SELECT COUNT(*){nulls} FROM {table.sql} AS t")
-
-
-def _planning(way_out: str, accepted: bool) -> str:
-    return f"{way_out}{'' if accepted else ' and pass --allow-untested'}."

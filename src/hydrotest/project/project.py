@@ -51,6 +51,7 @@ class Project(Struct, frozen=True, kw_only=True, dict=True):
     exposures: Mapping[str, Node] = {}
     packages: Mapping[str, str] = {}
     varies: bool = True
+    is_run_by_dbt: bool = False
     masks: Mapping[str, frozenset[str]] = {}
     problems: tuple[NodeError, ...] = ()
     warnings: tuple[NodeError, ...] = ()

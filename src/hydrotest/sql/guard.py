@@ -40,7 +40,7 @@ _DESCRIBING = ("DESCRIBE", "DESC", "SHOW", "SUMMARIZE")
 _BEFORE_A_STRING = frozenset("LIKE ILIKE BETWEEN THEN ELSE AND OR".split())
 
 _ACTING_FUNCTIONS = re.compile(
-    r"""nextval|setval|set_config|query|json_execute_serialized_sql|(force_)?checkpoint
+    r"""nextval|setval|set_config|query(_table)?|json_execute_serialized_sql|(force_)?checkpoint
     |(en|dis)able_(logging|profiling)|write_log|truncate_duckdb_logs|\w+_external_resource\w*
     |\w+_grammar_extension|dbgen|dsdgen|ducklake_(?!snapshots|table_)\w+|iceberg_to_\w+
     |(postgres|mysql|sqlite|odbc)_(execute|query|attach)|start_ui\w*
@@ -156,6 +156,8 @@ def _admit_call(tokens: Tokens, index: int) -> None:
         return
     name = tokens[index].text.lower()
     names_a_table = name == "query" and key_at(tokens, index - 1) in ("WITH", "RECURSIVE", "AS")
+    if name == "query_table":
+        refuse("query_table() hides which table it reads")
     if _ACTING_FUNCTIONS.fullmatch(name) and not names_a_table:
         refuse(f"{name}() can change things outside scratch")
 

@@ -181,6 +181,7 @@ def _read(root: Path, options: ReadOptions, stand_in: StandIn | None) -> Project
         exposures=exposures,
         packages=versions,
         varies=_varies(manifest, properties),
+        is_run_by_dbt=manifest.is_run_by_dbt,
         problems=(*manifest.macros.problems, *manifest.problems),
         warnings=tuple(manifest.warnings),
     )
