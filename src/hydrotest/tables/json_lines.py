@@ -13,7 +13,7 @@ from hydrotest.engines import Engine
 from hydrotest.engines.duckdb_version import is_duckdb_1
 from hydrotest.errors import SqlError
 from hydrotest.sql.names import quote
-from hydrotest.sql.types import kind_of
+from hydrotest.sql.types import Column, kind_of
 from hydrotest.tables.decoding import Spare
 from hydrotest.tables.faults import FileError
 from hydrotest.tables.readings import sql_text
@@ -25,6 +25,8 @@ _ALL_ROWS = (
     " dateformat = 'iso', timestampformat = 'iso'"
 )
 _NUMBER_TYPE = re.compile(r"\b(U?BIGINT|HUGEINT|DOUBLE)\b(?! [A-Z])")
+_NESTED_DOUBLE = re.compile("DOUBLE.")
+_NESTING = r"^[\[{]"
 _LONG_INTEGER = r"[:,\[]-?\d{16,}[,\]}]"
 
 
@@ -37,9 +39,11 @@ class JsonTexts(Texts):
     def __init__(self, engine: Engine, label: str, path: Path) -> None:
         super().__init__(label, "", [], size=path.stat().st_size)
         self._engine, self._file = engine, sql_text(glob.escape(str(path.absolute())))
-        self._types: dict[Field, str] = {}
+        self._types: dict[str, str] = {}
         self.shapes: dict[Field, str] = {}
-        for column in engine.describe(f"SELECT * FROM {self._reader(_ALL_ROWS)}"):
+        columns = engine.describe(f"SELECT * FROM {self._reader(_ALL_ROWS)}")
+        self._holds = self._search(columns)
+        for column in columns:
             self._add(column.name, column.type)
         self.sql = self._reading(self._types)
         _refuse_twins(self.fields)
@@ -47,15 +51,15 @@ class JsonTexts(Texts):
 
     def keep_as_json(self, field: Field) -> None:
         field.sql, field.fixed = quote(field.name, "duckdb"), "JSON"
-        self._types[field] = "JSON"
+        self._types[field.name] = "JSON"
         self.sql = self._reading(self._types)
 
     def _reader(self, options: str) -> str:
         plain = "records = true, hive_partitioning = false, compression = 'uncompressed'"
         return f"read_json({self._file}, {plain}, {options})"
 
-    def _reading(self, types: Mapping[Field, str]) -> str:
-        listed = (f"{sql_text(field.name)}: {sql_text(type)}" for field, type in types.items())
+    def _reading(self, types: Mapping[str, str]) -> str:
+        listed = (f"{sql_text(name)}: {sql_text(type)}" for name, type in types.items())
         return self._reader(f"columns = {{{', '.join(listed)}}}")
 
     def _add(self, name: str, type: str | None) -> None:
@@ -70,26 +74,36 @@ class JsonTexts(Texts):
             if kind == "float" and (exact := _exact_type(self._engine, inferred, field.sql)):
                 field.sql, read_as = f"rtrim(rtrim(CAST({field.sql} AS VARCHAR), '0'), '.')", exact
         self.fields.append(field)
-        self._types[field] = read_as
+        self._types[field.name] = read_as
 
     def _fix(self, field: Field, type: str) -> str:
         """Mixed plain values are text. What a nested double would round stays JSON."""
-        if type == "JSON" and (nests := self._holds(field, r"^[\[{]")) is not None:
+        if type == "JSON" and (nests := self._holds[field.name]) is not None:
             self.shapes[field] = type
             if not nests:
                 field.only = "time"
                 return "VARCHAR"
         elif kind_of(type, "duckdb") == "nested":
-            type = "JSON" if "DOUBLE" in type and self._holds(field, _LONG_INTEGER) else type
+            type = "JSON" if self._holds.get(field.name) else type
             self.shapes[field] = _NUMBER_TYPE.sub("NUMBER", type)
         field.fixed = type
         return type
 
-    def _holds(self, field: Field, pattern: str) -> bool | None:
-        """`None` if the column has no value."""
-        found = f"bool_or(regexp_matches(CAST({field.sql} AS VARCHAR), {sql_text(pattern)}))"
-        (holds,) = self._engine.row(f"SELECT {found} FROM {self._reading({field: 'JSON'})}")
-        return None if holds is None else bool(holds)
+    def _search(self, columns: Sequence[Column]) -> dict[str, bool | None]:
+        """Whether a mixed column nests, or a nested one has a long integer. `None` if empty."""
+        sought = {
+            column.name: _NESTING if column.type == "JSON" else _LONG_INTEGER
+            for column in columns
+            if column.type == "JSON" or _NESTED_DOUBLE.search(column.type or "")
+        }
+        if not sought:
+            return {}
+        tests = ", ".join(
+            f"bool_or(regexp_matches(CAST({quote(name, 'duckdb')} AS VARCHAR), {sql_text(regex)}))"
+            for name, regex in sought.items()
+        )
+        rows = self._reading(dict.fromkeys(sought, "JSON"))
+        return dict(zip(sought, self._engine.row(f"SELECT {tests} FROM {rows}"), strict=True))
 
 
 def read_json(engine: Engine, label: str, path: Path, spare: Spare) -> Texts:
