@@ -57,3 +57,5 @@ def test_a_column_of_unknown_type_is_no_reason_to_miss_a_function(folder, postgr
     }
     outcome = folder.write(files).run("validate --env prod")
     assert outcome.one(status="failed")["name"] == "p"
+    folder.write({"models/total.sql": "select nosuch(1) as n from {{ ref('p') }}"})
+    assert len(folder.run("validate --env prod").find(status="failed")) == 2

@@ -1,5 +1,6 @@
 """Binding one query: its columns, or what is wrong with it, and no false alarm."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -160,8 +161,9 @@ class QueryBinder:
         if not isinstance(error, SqlError):
             return error is not None and not isinstance(error, GapError)
         kind = error.missing[0] if error.missing else None
-        # PostgreSQL says the same of a function that only lacks these types of argument.
-        if not self._native or (kind == "function" and self._session.dialect == "postgres"):
+        # PostgreSQL takes a column of unknown type for text, and then lacks such as sum(text).
+        is_guess = kind == "function" and re.search(r"\(.*\btext\b", error.message)
+        if not self._native or (is_guess and self._session.dialect == "postgres"):
             return False
         return error.syntax or (kind not in (None, "column") and not self._may_exist(error))
 
