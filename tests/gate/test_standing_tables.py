@@ -173,3 +173,21 @@ def test_a_table_cannot_be_named_in_a_string(folder):
     outcome = folder.write(models).run("build")
     assert outcome.code != 0
     assert "hides which table it reads" in outcome.output
+
+
+def test_a_diffs_filter_does_not_count_the_rows_of_the_existing_table(folder):
+    before = incremental("id") | {
+        "hydrotest.yml": "tables: {inc: {diff: {where: id < 3}}}",
+        "dbt_project.yml": "name: shop",
+    }
+    edit = {"models/events.sql": "select i as id from range(2, 10) as t(i)"}
+    outcome = folder.change(before, edit).run("ci")
+    assert rows(outcome.one(layer="diff", name="inc")) == {"removed": 2}
+    assert (outcome.code, outcome.find(layer="build", status="warned")) == (0, [])
+
+
+def test_the_config_of_a_model_is_compared_with_the_one_that_it_replaces(folder):
+    renamed = "{{ config(materialized='table', alias='codes', unlogged=true) }} " + OLD
+    edit = {"models/codes.sql": None, "models/renamed.sql": renamed}
+    outcome = folder.change({"models/codes.sql": TABLE + OLD}, edit).run("ci")
+    assert "does not apply its unlogged" in outcome.one(status="paused")["message"]

@@ -29,7 +29,6 @@ WAY_OUT = "Leave it out with --exclude, or let your own tool build: `hydrotest r
 Grants = Mapping[str, Sequence[str]]
 """The roles that hold each privilege."""
 Indexes = Sequence[Index]
-"""Whether each is unique, and SQL such as `USING btree (id)`."""
 
 
 class Publisher(Engine):

@@ -8,9 +8,10 @@ from hydrotest.project import Model, Project
 from hydrotest.results import Result, Status
 from hydrotest.results.diff import SchemaDiff
 from hydrotest.sql.types import Column
-from hydrotest.sql.widening import is_user_defined
+from hydrotest.sql.widening import known_type
 from hydrotest.validate.usage import users
 
+REFRESH = "Plan a full refresh of this model"
 _REFRESHED = ("materialized_view", "dynamic_table")
 
 
@@ -54,7 +55,7 @@ def kept_definition(
     )
     message += ", unless the same run rebuilds its parents" * falls
     status: Status = "warned" if accepted or falls else "paused"
-    hint = planning("Plan a full refresh of this model", status == "warned")
+    hint = planning(REFRESH, status == "warned")
     return project.result(model, "build", status, message=message, hint=hint)
 
 
@@ -73,6 +74,6 @@ def refused_alteration(before: Model, base: Baseline, columns: Mapping[str, Colu
     if base.side.session.engine.dialect != "postgres":
         return None
     for column in (column for name, column in columns.items() if name not in old):
-        if column.type and (column.type.endswith("]") or is_user_defined(column.type, "postgres")):
+        if column.type and (column.type.endswith("]") or not known_type(column.type, "postgres")):
             return f"dbt cannot add {column.name} to the existing table, as it is {column.type}"
     return None

@@ -39,7 +39,7 @@ def untested_edits(
         if source.unrun and source.unrun != getattr(base.project.sources.get(id), "unrun", None):
             yield Untested(source, "it is new or edited, and hydrotest does not run its kind")
     for model in head.project.models_in_order:
-        before = base.project.models.get(model.id)
+        before = base.project.models.get(changes.former(model.id) or "")
         yield from _unreached(base, before, head, model)
         if before and model.id in changes.models:
             yield from _configs(before, model)

@@ -9,16 +9,16 @@ from hydrotest.build.side import Side
 from hydrotest.engines import Table
 from hydrotest.engines.session import Session
 from hydrotest.gate.baseline import Baseline
-from hydrotest.gate.standing import planning, refused_alteration
+from hydrotest.gate.standing import REFRESH, planning, refused_alteration
 from hydrotest.project import Model
 from hydrotest.results import Result, Status
 from hydrotest.results.diff import TableDiff
 from hydrotest.sql.names import Relation, quote
 from hydrotest.sql.types import Column
 from hydrotest.sql.widening import holds
+from hydrotest.stress.inputs import count
 
 _WAYS_OUT = "Set dbt's on_schema_change, or plan a full refresh of this model"
-_REFRESH = "Plan a full refresh of this model"
 _ALTER = "A snapshot is never rebuilt, so plan to alter its table"
 
 
@@ -59,14 +59,14 @@ class Upgrade:
         there = {column.name.lower(): column for column in table.columns()}
         if losses := ", and ".join(self._losses(there)):
             yield self._result("warned", message=f"incremental runs {losses}", hint=f"{way_out}.")
-        hint = planning(_ALTER if self._is_snapshot else _REFRESH, self._accepted)
+        hint = planning(_ALTER if self._is_snapshot else REFRESH, self._accepted)
         if message := refused_alteration(before, base, there):
             yield self._result(self._pause, message=message, hint=hint)
         for found in failing(outcome.session):
             result = replace(found, query=None)  # no table of the user's holds those rows yet
             yield replace(result, status=self._pause, hint=hint) if result.is_fault else result
         if not self._is_snapshot:
-            yield from self._old_rows(table, there, hint)
+            yield from self._old_rows(base.side.table(before.id), table, there, hint)
 
     def _losses(self, there: Mapping[str, Column]) -> Iterator[str]:
         wanted = self._head.table(self._model.id).columns()
@@ -78,28 +78,30 @@ class Upgrade:
             if old and column.type and old != column.type and not holds(old, column.type, dialect):
                 yield f"will convert {column.name} to the existing {old}"
 
-    def _old_rows(self, table: Table, there: Container[str], hint: str) -> Iterator[Result]:
+    def _old_rows(
+        self, old: Table, table: Table, there: Container[str], hint: str
+    ) -> Iterator[Result]:
         """A run leaves them without the new columns, and beside their own new versions."""
-        schema, rows = self._diff.schema, self._diff.rows
+        schema = self._diff.schema
         renamed = [column.name for column in schema.renamed]
         new = [n for n in (*renamed, *(c.name for c in schema.added)) if n.lower() in there]
         total, *nulls = _count(table, new)
-        _, *due = _count(self._head.table(self._model.id), new)
+        full, *due = _count(self._head.table(self._model.id), new)
         for name, found in ((n, f) for n, f, d in zip(new, nulls, due, strict=True) if f > d):
             message = f"incremental runs will leave {name} NULL in {found:,} of {total:,} rows"
             if name in renamed:
                 yield self._result(self._pause, message=f"{message}, as it is renamed", hint=hint)
             else:
-                yield self._result("warned", message=message, hint=f"{_REFRESH}.")
+                yield self._result("warned", message=message, hint=f"{REFRESH}.")
         again = self._head.run_again(self._model)
-        if again and not again.error and not self._diff.schema_only:
-            (own,) = _count(again.session.table(self._model.relation), [])
-            if total > max(rows.before, rows.after, own):
+        if again and not again.error and total > full:
+            had = count(old)
+            if total > max(had, count(again.session.table(self._model.relation))):
                 message = (
                     f"its first run on the existing table would leave {total:,} rows, "
-                    f"where the base has {rows.before:,} and a full build {rows.after:,}"
+                    f"where the base has {had:,} and a full build {full:,}"
                 )
-                yield self._result("warned", message=message, hint=f"{_REFRESH}.")
+                yield self._result("warned", message=message, hint=f"{REFRESH}.")
 
 
 def _count(table: Table, columns: Iterable[str]) -> Sequence[int]:

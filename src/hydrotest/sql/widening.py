@@ -43,11 +43,6 @@ def known_type(written: str | None, dialect: str) -> str | None:
     return None
 
 
-def is_user_defined(type: str, dialect: str) -> bool:
-    parsed = parse_type(type, dialect)
-    return not parsed or parsed.this == exp.DataType.Type.USERDEFINED
-
-
 def is_translatable(written: str, dialect: str) -> bool:
     """Whether another engine has the same type. Each gives a bare `numeric` its own digits."""
     type = known_type(written, dialect)
